@@ -38,6 +38,7 @@ struct Paddle {
   using Accepts = perch::Messages<Ball, Address>;
   static constexpr auto ordering = Order;
   static constexpr unsigned max_sends = 1;
+  static constexpr unsigned max_block_size = 256;
   Address other{};
 
   PERCH_DEVICE Ball operator()(perch::Context<Paddle>& ctx, Ball ball) const {
@@ -193,6 +194,7 @@ struct Crowd {
   using Accepts = perch::Messages<Rumour>;
   static constexpr auto scope = perch::Scope::Thread;
   static constexpr unsigned max_sends = 1;
+  static constexpr unsigned max_block_size = 256;
   std::uint64_t* sum;
 
   PERCH_DEVICE void operator()(perch::Context<Crowd>& ctx, Rumour rumour) const {

@@ -119,11 +119,13 @@ TEST(Clusters, WorkInAGraphAndUnderACeiling) {
 struct Contend {
   struct Words {
     double real;
-    std::uint64_t wide_sum, wide_max, swapped;
+    std::uint64_t wide_sum, wide_max, swapped, wide_bits, exchanged;
     float narrow_real;
     std::int32_t least;
 
-    friend bool operator==(const Words&, const Words&) = default;
+    [[nodiscard]] auto all() const {
+      return std::tuple(real, wide_sum, wide_max, swapped, wide_bits, exchanged, narrow_real, least);
+    }
   };
   Words* out;
 
@@ -137,6 +139,11 @@ struct Contend {
       perch::AtomicRef(words.narrow_real).fetch_add(0.25F);
       perch::AtomicRef(words.wide_sum).fetch_add(0xffff'ffff);
       perch::AtomicRef(words.wide_max).fetch_max(std::uint64_t{rank} << 32U);
+      // Each bit is flipped an even number of times, but for the lowest.
+      perch::AtomicRef(words.wide_bits)
+          .fetch_xor(std::uint64_t{1} << (32 + rank / 2 % 31) | (rank == 0 ? 1 : 0));
+      // What is taken out is added up, so nothing may be taken twice.
+      perch::AtomicRef(words.wide_sum).fetch_add(perch::AtomicRef(words.exchanged).exchange(7));
       perch::AtomicRef(words.least).fetch_min(-static_cast<std::int32_t>(rank));
       for (std::uint64_t seen = 0; !perch::AtomicRef(words.swapped).compare_exchange(seen, seen + 1);) {
       }
@@ -154,10 +161,15 @@ TEST(Clusters, AtomicsOfEveryWidthReachEachBlock) {
   const unsigned all = size * threads;
   perch::DeviceBuffer<Contend::Words> out(device, 8);
   stream.launch({8, threads, size, sizeof(Contend::Words)}, Contend{out.data()});
-  const Contend::Words expected{
-      0.5 * all, std::uint64_t{0xffff'ffff} * all, std::uint64_t{all - 1} << 32U,
-      all,       0.25F * static_cast<float>(all),  1 - static_cast<std::int32_t>(all)};
-  EXPECT_TRUE(download(out, stream) == std::vector(8, expected));
+  const Contend::Words expected{0.5 * all,
+                                std::uint64_t{0xffff'ffff} * all + std::uint64_t{7} * (all - 1),
+                                std::uint64_t{all - 1} << 32U,
+                                all,
+                                1,
+                                7,
+                                0.25F * static_cast<float>(all),
+                                1 - static_cast<std::int32_t>(all)};
+  for (const Contend::Words& words : download(out, stream)) EXPECT_EQ(words.all(), expected.all());
 }
 
 TEST(Clusters, AnyOfTheirBlocksCanFailAMessage) {

@@ -50,39 +50,56 @@ wire::TableLayout lay_out_table(const LaunchOptions& options) {
   return layout;
 }
 
-std::size_t counter_bytes(const LaunchOptions& options) {
-  return sizeof(wire::Counter) +
-         std::min<std::size_t>(wire::max_letters, options.block_size) * sizeof(wire::Letter);
+// All that concerns the seats, and the table's layout.
+wire::Post lay_out_seats(const Blueprint& blueprint, const LaunchOptions& options, wire::RingShape shape) {
+  wire::Post post{};
+  post.layout = lay_out_table(options);
+  post.seat = wire::seat_shape(shape.duos, blueprint.extents.reply_bytes > 0);
+  post.has_parcels = shape.has_parcels();
+  const std::uint32_t most =
+      blueprint.scope == Scope::Thread ? wire::max_seats_at_thread_scope : wire::max_seats;
+  post.seats = std::clamp(narrow(options.block_size) >> post.seat.log2_lanes, 1U,
+                          std::min(most, post.layout.max_ends));
+  return post;
+}
+
+std::size_t counter_bytes(const wire::Post& post) {
+  return sizeof(wire::Counter) + std::size_t{post.seats} * post.seat.stride;
 }
 
 }  // namespace
 
 wire::RingShape ring_shape_for(const Extents& extents, std::size_t capacity, std::size_t max_message_bytes) {
-  return {!extents.accepts_parcel ? 0
-          : extents.accepts_run   ? narrow(max_message_bytes)
-                                  : extents.message_bytes,
-          static_cast<std::uint16_t>(extents.letter_words),
-          static_cast<std::uint16_t>(std::countr_zero(capacity))};
+  wire::RingShape shape{};
+  shape.max_bytes = extents.accepts_run ? narrow(max_message_bytes) : extents.message_bytes;
+  const std::uint32_t duos = wire::duos_for(shape.has_parcels() ? extents.letter_bytes : shape.max_bytes);
+  // A short packet lies within one cache line, and a long one starts a sector.
+  constexpr std::uint32_t duos_in_a_line = 8;
+  shape.duos = static_cast<std::uint8_t>(duos);
+  shape.stride =
+      static_cast<std::uint8_t>(duos <= duos_in_a_line ? std::bit_ceil(duos) : wire::round_up(duos, 2U));
+  shape.log2_capacity = static_cast<std::uint8_t>(std::countr_zero(capacity));
+  return shape;
 }
 
-std::size_t shared_bytes_for_k2k(const LaunchOptions& options) {
-  return options.enable_k2k ? counter_bytes(options) + lay_out_table(options).bytes : 0;
+std::size_t shared_bytes_for_k2k(const Blueprint& blueprint, const LaunchOptions& options,
+                                 wire::RingShape shape) {
+  const wire::Post post = lay_out_seats(blueprint, options, shape);
+  return counter_bytes(post) + post.layout.bytes;
 }
 
-wire::Post lay_out_post(const LaunchOptions& options, wire::RingShape shape, wire::SharedLayout& shared,
-                        std::size_t available) {
+wire::Post lay_out_post(const Blueprint& blueprint, const LaunchOptions& options, wire::RingShape shape,
+                        wire::SharedLayout& shared, std::size_t available) {
   // The rings are copied at each end of a lease, and crowd other blocks out.
   constexpr std::size_t ring_budget = 64 * std::size_t{1024};
-  wire::Post post{};
-  post.layout = lay_out_table(options);
-  post.counter = narrow(shared.bytes - shared_bytes_for_k2k(options));
-  post.table = narrow(post.counter + counter_bytes(options));
+  wire::Post post = lay_out_seats(blueprint, options, shape);
+  post.table = narrow(wire::after_state(blueprint.state_bytes) + counter_bytes(post));
   post.rings = shared.bytes;
   const std::size_t ring_bytes = options.cluster_size * shape.bytes();
   if (ring_bytes <= std::min(ring_budget, available - shared.bytes))
     post.ring_bytes_on_chip = narrow(ring_bytes);
   shared.bytes += post.ring_bytes_on_chip;
-  shape.max_parcel_bytes = 0;
+  shape.max_bytes = 0;
   post.own_ring_bytes = ring_bytes + shape.bytes();
   return post;
 }
@@ -117,7 +134,7 @@ wire::SharedLayout lay_out_shared(std::string_view who, const Blueprint& bluepri
   const std::size_t message_bytes = queue.message_stride <= wire::max_staged_bytes ? queue.message_stride : 0;
   const std::size_t reply_bytes = wire::stride_for(blueprint.extents.staged_reply_bytes);
   const auto with_stage_for = [&](std::size_t messages) {
-    Packer packer(sizeof(wire::Desk) + blueprint.state_bytes, wire::max_alignment);
+    Packer packer(wire::after_state(blueprint.state_bytes) + for_k2k, wire::max_alignment);
     wire::SharedLayout layout{};
     layout.stage_capacity = narrow(messages);
     layout.user_bytes = narrow(options.shared_memory_size);
@@ -127,7 +144,6 @@ wire::SharedLayout lay_out_shared(std::string_view who, const Blueprint& bluepri
     layout.messages = narrow(packer.place(messages * message_bytes));
     // A receipt is always read whole, even from the last and shortest reply.
     layout.replies = narrow(packer.place(messages * reply_bytes + sizeof(wire::Desk::message)));
-    packer.place(for_k2k);
     layout.bytes = narrow(packer.end());
     return layout;
   };

@@ -22,10 +22,12 @@ namespace perch::detail {
 [[nodiscard]] wire::RingShape ring_shape_for(const Extents& extents, std::size_t capacity,
                                              std::size_t max_message_bytes);
 // The shared memory that K2K cannot do without.
-[[nodiscard]] std::size_t shared_bytes_for_k2k(const LaunchOptions& options);
-// All but the addresses, the Name and the ticks. It takes its part from the end of `shared`, and adds the
-// rings of the cluster if `available` has room for them.
-[[nodiscard]] wire::Post lay_out_post(const LaunchOptions& options, wire::RingShape shape,
-                                      wire::SharedLayout& shared, std::size_t available);
+[[nodiscard]] std::size_t shared_bytes_for_k2k(const Blueprint& blueprint, const LaunchOptions& options,
+                                               wire::RingShape shape);
+// All but the addresses, the Name, the ticks and the polls. It adds the rings of the cluster to `shared`, if
+// `available` has room for them.
+[[nodiscard]] wire::Post lay_out_post(const Blueprint& blueprint, const LaunchOptions& options,
+                                      wire::RingShape shape, wire::SharedLayout& shared,
+                                      std::size_t available);
 
 }  // namespace perch::detail

@@ -17,6 +17,8 @@ constexpr auto poll_interval = 50us;
 constexpr auto letter_interval = 500us;
 // How long such a kernel stays after its last message.
 constexpr auto linger = 200us;
+// With K2K, as a busy block tells of its letters only every quarter of a millisecond.
+constexpr auto linger_with_k2k = 500us;
 // A busy kernel that reports nothing for this long is in a long handler.
 constexpr auto long_handler = 200us;
 // A kernel that was asked to leave is usually gone by then, so the keeper does not sleep before.
@@ -171,7 +173,8 @@ bool Keeper::Round::has_demand(Tenant& tenant) {
       tenant.sent = sent;
       tenant.busy_at = now_;
     }
-    const bool lingers = tenant.on_card && !has_queue_ && now_ - tenant.busy_at < linger;
+    const bool lingers = tenant.on_card && !has_queue_ &&
+                         now_ - tenant.busy_at < (actor.station() != nullptr ? linger_with_k2k : linger);
     if (!lingers && !actor.has_work()) {
       actor.parked = true;
       if (actor.has_sender()) look_again_by(now_ + poll_interval);

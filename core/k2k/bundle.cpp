@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
 #include <numeric>
 
 #include "core/runtime.hpp"
@@ -35,21 +34,19 @@ bool Bundle::has_letters() const { return std::ranges::any_of(links, &Link::has_
 
 bool read_letter(std::byte* ring, wire::RingShape shape, std::uint32_t position,
                  FunctionRef<void(const Envelope&)> read) {
-  auto* const packet = reinterpret_cast<std::uint64_t*>(ring + shape.packet_at(position));
-  std::array<std::uint64_t, wire::max_packet_words + 1> words{};
-  alignas(wire::max_alignment) decltype(wire::Letter::body) body{};
-  for (std::size_t at = 0; at < shape.words; ++at) {
-    const std::uint64_t word = std::atomic_ref(packet[at]).load(std::memory_order::acquire);
-    if (wire::tag_of(word) != shape.tag(position)) return false;
-    words.at(at) = word & wire::data_mask;
-    if (at > 0) std::memcpy(&body.at((at - 1) * wire::bytes_per_word), &word, wire::bytes_per_word);
+  auto* const packet = reinterpret_cast<WordPair*>(ring + shape.packet_at(position));
+  alignas(wire::max_alignment) std::array<wire::Triple, wire::max_duos - 1> body{};
+  wire::Triple head{};
+  for (std::size_t at = 0; at < shape.duos; ++at) {
+    const WordPair duo{std::atomic_ref(packet[at].low).load(std::memory_order::acquire),
+                       std::atomic_ref(packet[at].high).load(std::memory_order::acquire)};
+    if (!wire::Triple::is_tagged(duo, shape.tag(position))) return false;
+    (at == 0 ? head : body.at(at - 1)) = wire::Triple::in(duo);
   }
-  // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  auto* const answer = reinterpret_cast<std::uint64_t*>(words.at(shape.words - 1U) * sizeof(std::uint64_t));
-  read({words[0],
-        {answer, wire::Header{words[0]}.reply_slot()},
-        body,
-        {ring + shape.parcel_at(position), shape.max_parcel_bytes}});
+  read({{head.first},
+        {head.second | std::uint64_t{head.third} << 32U},
+        std::as_bytes(std::span(body)),
+        {ring + shape.parcel_at(position), shape.has_parcels() ? shape.max_bytes : 0}});
   return true;
 }
 

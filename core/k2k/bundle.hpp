@@ -16,6 +16,7 @@
 #include "perch/detail/allocation.hpp"
 #include "perch/detail/function_ref.hpp"
 #include "perch/detail/link.hpp"
+#include "perch/detail/protocol.hpp"
 
 namespace perch::detail {
 
@@ -73,10 +74,15 @@ struct Bundle {
 
 // A letter as the host finds it in a ring.
 struct Envelope {
-  std::uint64_t head;
+  wire::Label label;
   wire::Errand errand;
   std::span<const std::byte> body;    // All that the packet holds.
-  std::span<const std::byte> parcel;  // All of its parcel's place.
+  std::span<const std::byte> parcel;  // All of its parcel's place, if the ring has those.
+
+  [[nodiscard]] std::span<const std::byte> message(Shape shape) const {
+    const bool is_in_parcel = !parcel.empty() && !shape.fits(wire::max_letter_bytes);
+    return (is_in_parcel ? parcel : body).first(shape.is_run ? label.bytes() : shape.bytes);
+  }
 };
 
 // Calls `read` if the letter at this position has arrived whole, and returns whether it has.

@@ -1,5 +1,4 @@
 // What was sent to a kernel that has ended, and never handled.
-#include <array>
 #include <iostream>
 #include <vector>
 
@@ -11,15 +10,17 @@ namespace perch::detail {
 namespace {
 
 void tell_unanswered(Runtime& runtime, wire::Errand errand) {
-  std::array<std::uint64_t, wire::max_packet_words + 1> words{};
-  words.fill(wire::tagged(0, errand.tag()));
-  words[0] = wire::tagged(errand.head(wire::Outcome::refusal(Status::Terminated)), errand.tag());
+  constexpr wire::Outcome outcome = wire::Outcome::refusal(Status::Terminated);
+  auto* const place =
+      reinterpret_cast<std::uint64_t*>(errand.address());  // NOLINT(performance-no-int-to-ptr)
   if (errand.is_on_host()) {
-    for (std::size_t at = 0; at < errand.words(); ++at)
-      std::atomic_ref(errand.packet[at]).store(words.at(at));
+    for (std::size_t at = 0; at < errand.length(); ++at)
+      std::atomic_ref(place[at]).store(wire::tagged(at == 0 ? outcome.bits : 0, errand.tag()));
   } else {
-    runtime.copy_now(std::as_bytes(std::span(words).first(errand.words())),
-                     reinterpret_cast<std::byte*>(errand.packet));
+    std::vector<WordPair> packet;
+    for (std::uint32_t at = 0; at < errand.length(); ++at)
+      packet.push_back(wire::answer_duo(errand, outcome, at, {}));
+    runtime.copy_now(std::as_bytes(std::span(packet)), reinterpret_cast<std::byte*>(place));
   }
 }
 
@@ -37,16 +38,12 @@ void report_lost(const Actor& actor, const Bundles& bundles) {
 // Adds those who wait for an answer to `owed`.
 void visit_link(const Actor& actor, const Bundle& bundle, const Link& link,
                 FunctionRef<void(const Leftover&)> visit, std::vector<wire::Errand>& owed) {
-  const bool are_answers = bundle.kind == Bundle::Kind::Answers;
   const auto hand = [&](const Envelope& letter) {
-    if (are_answers && wire::Outcome{letter.head}.failed()) return;
-    const wire::Header header{letter.head};
-    const std::uint32_t type = are_answers ? wire::Errand::type_in(letter.head) : header.type();
-    const Shape shape = actor.blueprint().signatures[type].message;
-    const auto place = shape.fits(wire::max_packet_bytes) ? letter.body : letter.parcel;
-    visit({place.first(shape.is_run ? header.bytes() : shape.bytes), type, link.blocks.to, false,
+    const std::uint32_t type = letter.label.type();
+    if (type == wire::Label::lost) return;
+    visit({letter.message(actor.blueprint().signatures[type].message), type, link.blocks.to, false,
            bundle.sender});
-    if (!are_answers && letter.errand.packet != nullptr) owed.push_back(letter.errand);
+    if (letter.errand.is_owed()) owed.push_back(letter.errand);
   };
   std::vector<std::byte> ring(bundle.shape.bytes());
   actor.runtime().copy_now({link.ring, ring.size()}, ring.data());

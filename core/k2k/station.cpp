@@ -43,7 +43,7 @@ Station::Station(Actor& actor, const wire::Post& layout, wire::RingShape shape)
       neighbours.push_back({block, block - block % cluster_size_ + rank});
   }
   wire::RingShape answers = shape;
-  answers.max_parcel_bytes = 0;
+  answers.max_bytes = 0;
   inbound_ = outbound = {std::make_shared<Bundle>(actor.runtime(), Bundle::Kind::Cluster, shape, neighbours),
                          std::make_shared<Bundle>(actor.runtime(), Bundle::Kind::Answers, answers, selves)};
   for (const auto& bundle : inbound_) {
@@ -64,11 +64,11 @@ void Station::set_name(Name name) {
 
 wire::End Station::end_of(const Bundle& bundle, const Link& link, std::uint32_t* copy) const {
   const bool is_on_chip = bundle.kind == Bundle::Kind::Cluster && post_.ring_bytes_on_chip > 0;
-  const wire::Site site = is_on_chip                          ? wire::Site::Chip
-                          : bundle.kind == Bundle::Kind::Host ? wire::Site::Host
-                                                              : wire::Site::Device;
-  const auto rank = [&](std::uint32_t block) { return static_cast<std::uint8_t>(block % cluster_size_); };
-  return {link.ring, copy, bundle.shape, 0, site, rank(link.blocks.from), rank(link.blocks.to), 0};
+  wire::RingShape shape = bundle.shape;
+  shape.site = is_on_chip                          ? wire::Site::Chip
+               : bundle.kind == Bundle::Kind::Host ? wire::Site::Host
+                                                   : wire::Site::Device;
+  return {link.ring, shape, 0, 0, copy};
 }
 
 std::uint64_t Station::total(std::uint64_t wire::Bulletin::* field) const {

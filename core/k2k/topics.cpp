@@ -161,10 +161,7 @@ Bundles Listener::add(const std::shared_ptr<Bundle>& bundle) {
 
 // The host's position in a ring is its `freed` word.
 bool Listener::try_take(FunctionRef<void(std::span<const std::byte>)> keep) {
-  const auto read = [&](const Envelope& letter) {
-    keep(
-        (shape_.max_parcel_bytes > 0 ? letter.parcel : letter.body).first(wire::Header{letter.head}.bytes()));
-  };
+  const auto read = [&](const Envelope& letter) { keep(letter.message(topic_->shape)); };
   const std::scoped_lock lock(mutex_);
   for (std::size_t tries = 0; tries < rings_.size(); ++tries) {
     std::byte* const ring = rings_[next_++ % rings_.size()];

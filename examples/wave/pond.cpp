@@ -22,8 +22,7 @@ constexpr std::uint32_t cut(std::uint32_t size, std::uint32_t tiles, std::uint32
 struct Place {
   static constexpr std::uint32_t nobody = ~0U;
 
-  constexpr Place(std::uint32_t size, std::uint32_t tiles, std::uint64_t rank) {
-    const auto block = static_cast<std::uint32_t>(rank);
+  constexpr Place(std::uint32_t size, std::uint32_t tiles, std::uint32_t block) {
     const std::uint32_t column = block % tiles;
     const std::uint32_t row = block / tiles;
     left = cut(size, tiles, column);
@@ -32,14 +31,34 @@ struct Place {
     height = cut(size, tiles, row + 1) - top;
     neighbours = {column > 0 ? block - 1 : nobody, column + 1 < tiles ? block + 1 : nobody,
                   row > 0 ? block - tiles : nobody, row + 1 < tiles ? block + tiles : nobody};
-    for (const std::uint32_t neighbour : neighbours) neighbour_count += neighbour != nobody ? 1 : 0;
+    for (std::uint32_t side = 0; side < sides; ++side)
+      open_sides |= neighbours[side] != nobody ? 1U << side : 0;
+    // An odd pitch puts the cells of a column in different banks.
+    pitch = (width + 2) | 1U;
+    cells = pitch * (height + 2);
   }
 
-  [[nodiscard]] constexpr std::uint32_t cells() const { return width * height; }
+  // A field has a border for the neighbours' cells. Along a fixed edge that stays zero.
+  [[nodiscard]] constexpr std::uint32_t at(std::uint32_t x, std::uint32_t y) const {
+    return (y + 1) * pitch + x + 1;
+  }
 
   std::uint32_t left, top, width, height;
+  std::uint32_t pitch, cells;  // Of a field.
   std::array<std::uint32_t, sides> neighbours{};
-  std::uint32_t neighbour_count = 0;
+  std::uint32_t open_sides = 0;  // A bit for each that has a neighbour.
+};
+
+// A tile's outermost cells on one side, as places in a field.
+struct alignas(16) Rim {
+  constexpr Rim(const Place& place, std::uint32_t side)
+      : first(place.at(side == 1 ? place.width - 1 : 0, side == 3 ? place.height - 1 : 0)),
+        stride(side < 2 ? place.pitch : 1),
+        length(side < 2 ? place.height : place.width),
+        beyond(std::array{first - 1, first + 1, first - place.pitch, first + place.pitch}[side]) {}
+
+  std::uint32_t first, stride, length;
+  std::uint32_t beyond;  // The first's neighbour in the border.
 };
 
 struct Advance {
@@ -49,120 +68,137 @@ struct Drop {
   std::uint32_t x, y;
   float height;
 };
-// The side that it is for, the parity of its step, and then the cells.
+// First the side that it is for, plus `sides` at an odd step, and then the cells.
 using Edge = std::span<const float>;
-constexpr std::uint32_t edge_head = 2;
-constexpr std::uint32_t max_edge = max_side + 4;
 
-// A tile starts a step by sending its edges, and ends it once it has its neighbours'. So a neighbour is at
-// most one step ahead, and two sets of halos are enough.
+// A tile takes a step once it has its neighbours' edges. It works out its own edges first, and they travel
+// while it does the rest. So a neighbour is at most one step ahead, and the two fields' borders are enough.
 struct Tile {
-  using Accepts = perch::Messages<Advance, Edge, Drop>;
+  using Accepts = perch::Messages<Edge, Advance, Drop>;
   using NoSends = perch::Messages<Drop>;
   static constexpr unsigned max_sends = sides + 1;
-  static constexpr unsigned max_block_size = 512;
+  static constexpr unsigned max_block_size = 384;
   // An edge holds all that its receiver needs.
   static constexpr auto ordering = perch::Ordering::MessageOnly;
   using Context = perch::Context<Tile>;
+  using Sides = perch::AtomicRef<std::uint32_t, perch::MemoryScope::Block>;
 
-  float* saved;  // Both fields of the whole square, between leases.
-  std::uint32_t size;
+  float* saved;  // Both fields, between leases.
   Place place;
-  std::uint64_t step = 0, last_step = 0;
-  bool has_sent = false;
-  std::array<std::uint32_t, 2> arrived{};
-  std::array<std::array<std::array<float, max_side>, sides>, 2> halos{};  // Those on a fixed edge stay zero.
-  alignas(16) std::array<std::array<float, max_edge>, sides> outgoing{};
+  std::array<Rim, sides> rims{{{place, 0}, {place, 1}, {place, 2}, {place, 3}}};
+  std::uint32_t parity = 0;  // Of the present step, which is the present field's number.
+  std::uint32_t steps_left = 0;
+  std::array<std::uint32_t, 2> heard{};  // The sides whose edges each field has.
+  std::array<std::array<float, 1 + max_side>, sides> outgoing{};
 
   PERCH_DEVICE void on_enter(perch::LaunchContext& ctx) const {
-    for (std::uint32_t at = ctx.thread_rank(); at < 2 * place.cells(); at += ctx.block_size())
-      ctx.shared<float>()[at] = saved_cell(at);
+    for (std::uint32_t at = ctx.thread_rank(); at < 2 * place.cells; at += ctx.block_size())
+      ctx.shared<float>()[at] = saved[at];
   }
   PERCH_DEVICE void on_leave(perch::LaunchContext& ctx) const {
-    for (std::uint32_t at = ctx.thread_rank(); at < 2 * place.cells(); at += ctx.block_size())
-      saved_cell(at) = ctx.shared<float>()[at];
+    for (std::uint32_t at = ctx.thread_rank(); at < 2 * place.cells; at += ctx.block_size())
+      saved[at] = ctx.shared<float>()[at];
   }
 
-  PERCH_DEVICE void operator()(Context& ctx, Advance advance) {
-    if (ctx.is_leader()) last_step += advance.steps;
-    go_on(ctx);
-  }
   PERCH_DEVICE void operator()(Context& ctx, Edge edge) {
-    const auto parity = static_cast<std::uint32_t>(edge[1]);
-    std::array<float, max_side>& halo = halos[parity][static_cast<std::uint32_t>(edge[0])];
-    for (std::uint32_t at = ctx.rank(); at + edge_head < edge.size() && at < max_side; at += ctx.size())
-      halo[at] = edge[edge_head + at];
-    if (ctx.is_leader()) ++arrived[parity];
-    go_on(ctx);
+    const auto head = static_cast<std::uint32_t>(edge[0]);
+    const Rim rim = rims[head % sides];
+    // Every thread gets the same, whether or not the leader has stored it yet.
+    const std::uint32_t now_heard = Sides(heard[head / sides]).load() | 1U << head % sides;
+    const bool ends_step = now_heard == place.open_sides && head / sides == parity && steps_left > 0;
+    if (ctx.rank() < rim.length)
+      field(ctx, head / sides)[rim.beyond + ctx.rank() * rim.stride] = edge[1 + ctx.rank()];
+    if (ctx.is_leader()) Sides(heard[head / sides]).store(now_heard);
+    if (ends_step) take_step(ctx);
+  }
+  // The host sends this to a tile that is at rest. A tile sends itself one of no steps, if it already has all
+  // the edges that would have set it going.
+  PERCH_DEVICE void operator()(Context& ctx, Advance advance) {
+    if (advance.steps > 0) {
+      send_edges(ctx, parity, [now = field(ctx, parity)](std::uint32_t at) { return now[at]; });
+      if (ctx.is_leader()) go_on(ctx, parity, advance.steps);
+    } else if (heard[parity] == place.open_sides && steps_left > 0) {
+      take_step(ctx);
+    }
   }
   PERCH_DEVICE void operator()(Context& ctx, Drop drop) const {
     const std::uint32_t x = drop.x - place.left;
     const std::uint32_t y = drop.y - place.top;
     if (ctx.is_leader() && x < place.width && y < place.height)
-      field(ctx, step)[y * place.width + x] += drop.height;
+      field(ctx, parity)[place.at(x, y)] += drop.height;
   }
 
  private:
-  [[nodiscard]] PERCH_DEVICE float& saved_cell(std::uint32_t at) const {
-    const std::uint32_t cell = at % place.cells();
-    return saved[(at / place.cells() * size + place.top + cell / place.width) * size + place.left +
-                 cell % place.width];
-  }
-  [[nodiscard]] PERCH_DEVICE float* field(const Context& ctx, std::uint64_t of_step) const {
-    return &ctx.shared<float>()[of_step % 2 * place.cells()];
+  [[nodiscard]] PERCH_DEVICE float* field(const Context& ctx, std::uint32_t number) const {
+    return ctx.shared<float>().data() + number * place.cells;
   }
 
-  PERCH_DEVICE void go_on(Context& ctx) {
-    ctx.sync();
-    const bool ends_step = has_sent && arrived[step % 2] == place.neighbour_count;
-    const std::uint64_t next = ends_step ? step + 1 : step;
-    const bool starts_step = (ends_step || !has_sent) && next < last_step;
-    if (!ends_step && !starts_step) return;
-    if (ends_step) compute(ctx);
-    ctx.sync();
-    if (starts_step) send_edges(ctx, next);
-    if (!ctx.is_leader()) return;
-    if (ends_step) arrived[step % 2] = 0;
-    step = next;
-    has_sent = starts_step;
-    // No edge is still to come and set it going again.
-    if (starts_step && arrived[next % 2] == place.neighbour_count) ctx.send(ctx.self<Advance>(), {0});
+  PERCH_DEVICE static float leapfrog(float now, float before, float across, float along) {
+    return std::fma(speed_squared, std::fma(-4.0F, now, across + along), std::fma(2.0F, now, -before));
   }
 
   // The next field takes the place of the one before.
-  PERCH_DEVICE void compute(const Context& ctx) const {
-    const float* const now = field(ctx, step);
-    float* const other = field(ctx, step + 1);
-    const auto& halo = halos[step % 2];
-    const std::uint32_t width = place.width;
-    for (std::uint32_t at = ctx.rank(); at < place.cells(); at += ctx.size()) {
-      const std::uint32_t x = at % width;
-      const std::uint32_t y = at / width;
-      const float around =
-          (x > 0 ? now[at - 1] : halo[0][y]) + (x + 1 < width ? now[at + 1] : halo[1][y]) +
-          ((y > 0 ? now[at - width] : halo[2][x]) + (y + 1 < place.height ? now[at + width] : halo[3][x]));
-      other[at] = 2 * now[at] - other[at] + speed_squared * (around - 4 * now[at]);
+  PERCH_DEVICE void take_step(Context& ctx) {
+    const std::uint32_t present = parity;
+    const std::uint32_t steps_after = steps_left - 1;
+    const std::uint32_t pitch = place.pitch;
+    const float* const now = field(ctx, present);
+    float* const other = field(ctx, present ^ 1U);
+    ctx.sync();
+    if (steps_after > 0) {
+      send_edges(ctx, present ^ 1U, [=](std::uint32_t at) {
+        return leapfrog(now[at], other[at], now[at - 1] + now[at + 1], now[at - pitch] + now[at + pitch]);
+      });
+    }
+    // If there are enough, the warps that send do none of this.
+    const std::uint32_t senders =
+        ctx.size() >= sides * ctx.warp_size() + place.width ? sides * ctx.warp_size() : 0;
+    if (ctx.rank() >= senders) compute(ctx.rank() - senders, ctx.size() - senders, now, other);
+    if (!ctx.is_leader()) return;
+    heard[present] = 0;
+    go_on(ctx, present ^ 1U, steps_after);
+  }
+
+  // Each thread goes down part of a column, so it reads each of those cells once.
+  PERCH_DEVICE void compute(std::uint32_t rank, std::uint32_t threads, const float* __restrict__ now,
+                            float* __restrict__ other) const {
+    const std::uint32_t bands = threads / place.width;
+    const std::uint32_t band = rank / place.width;
+    if (band >= bands) return;
+    const std::uint32_t rows = (place.height + bands - 1) / bands;
+    const std::uint32_t first = band * rows;
+    if (first >= place.height) return;
+    const std::uint32_t pitch = place.pitch;
+    std::uint32_t at = place.at(rank % place.width, first);
+    float above = now[at - pitch];
+    float here = now[at];
+    for (std::uint32_t left = std::min(rows, place.height - first); left > 0; --left, at += pitch) {
+      const float below = now[at + pitch];
+      other[at] = leapfrog(here, other[at], now[at - 1] + now[at + 1], above + below);
+      above = here;
+      here = below;
     }
   }
 
-  PERCH_DEVICE void send_edges(Context& ctx, std::uint64_t of_step) {
-    const float* const now = field(ctx, of_step);
-    for (std::uint32_t at = ctx.rank(); at < place.height; at += ctx.size()) {
-      outgoing[0][edge_head + at] = now[std::size_t{at} * place.width];
-      outgoing[1][edge_head + at] = now[(at + 1) * place.width - 1];
-    }
-    for (std::uint32_t at = ctx.rank(); at < place.width; at += ctx.size()) {
-      outgoing[2][edge_head + at] = now[at];
-      outgoing[3][edge_head + at] = now[place.cells() - place.width + at];
-    }
+  // It includes a barrier, after the last use of `cell`.
+  PERCH_DEVICE void send_edges(Context& ctx, std::uint32_t of_field, const auto& cell) {
+    const std::uint32_t own_side = ctx.rank() % sides;
+    const Rim rim = rims[own_side];
+    for (std::uint32_t at = ctx.rank() / sides; at < rim.length; at += ctx.size() / sides)
+      outgoing[own_side][1 + at] = cell(rim.first + at * rim.stride);
+    if (ctx.rank() < sides) outgoing[own_side][0] = static_cast<float>(of_field * sides + (own_side ^ 1U));
     ctx.sync();
-    // One thread for each side. A length that is a multiple of 16 bytes is copied fastest.
-    if (const std::uint32_t side = ctx.rank(); side < sides && place.neighbours[side] != Place::nobody) {
-      outgoing[side][0] = static_cast<float>(side ^ 1U);
-      outgoing[side][1] = static_cast<float>(of_step % 2);
-      const std::uint32_t length = (edge_head + (side < 2 ? place.height : place.width) + 3) / 4 * 4;
-      ctx.send(ctx.self<Edge>().block(place.neighbours[side]), Edge(outgoing[side].data(), length));
+    for (std::uint32_t side = ctx.warp_rank(); side < sides; side += ctx.warp_count()) {
+      if (place.neighbours[side] != Place::nobody)
+        ctx.warp_send(ctx.self<Edge>().block(place.neighbours[side]),
+                      Edge(outgoing[side].data(), 1 + rims[side].length));
     }
+  }
+
+  PERCH_DEVICE void go_on(Context& ctx, std::uint32_t next_parity, std::uint32_t steps) {
+    parity = next_parity;
+    steps_left = steps;
+    if (steps > 0 && heard[parity] == place.open_sides) ctx.send(ctx.self<Advance>(), {0});
   }
 };
 
@@ -177,21 +213,28 @@ std::uint32_t checked_tiles(const perch::Device& device, std::uint32_t size, std
   return tiles;
 }
 
-perch::Kernel<Tile> spawn_tiles(const perch::Device& device, float* saved, std::uint32_t size,
-                                std::uint32_t tiles) {
+std::vector<Place> places_of(std::uint32_t size, std::uint32_t tiles) {
+  std::vector<Place> places;
+  for (std::uint32_t block = 0; block < tiles * tiles; ++block) places.emplace_back(size, tiles, block);
+  return places;
+}
+
+// The last tile is the largest. Each has as much room in `saved`.
+perch::Kernel<Tile> spawn_tiles(const perch::Device& device, float* saved, const std::vector<Place>& places) {
+  const Place& largest = places.back();
   std::vector<Tile> states;
-  for (std::uint32_t block = 0; block < tiles * tiles; ++block)
-    states.push_back({saved, size, Place(size, tiles, block)});
-  const std::size_t side = (size + tiles - 1) / tiles;
-  const std::size_t threads = std::clamp<std::size_t>(side * side / 4, sides, Tile::max_block_size);
-  auto kernel = device.spawn("wave", states,
-                             perch::LaunchOptions::multi_block(states.size(), threads)
-                                 .with_k2k(true)
-                                 .with_shared_memory(2 * side * side * sizeof(float))
-                                 .with_max_message_size(max_edge * sizeof(float))
-                                 .with_inbox_capacity(16)
-                                 .with_queue_capacity(16)
-                                 .without_auto_activate());
+  for (const Place& place : places) states.push_back({saved + states.size() * 2 * largest.cells, place});
+  // A thread for each cell of an edge, and a whole number for each side.
+  const std::size_t threads = std::min<std::size_t>(2 * sides * (largest.width + 1), Tile::max_block_size);
+  auto kernel =
+      device.spawn("wave", states,
+                   perch::LaunchOptions::multi_block(states.size(), threads)
+                       .with_shared_memory(2 * sizeof(float) * largest.cells)
+                       .with_max_message_size(std::max(sizeof(float) * (1 + largest.width), sizeof(Drop)))
+                       .with_inbox_capacity(128)
+                       .with_max_peers(states.size())
+                       .with_queue_capacity(16)
+                       .without_auto_activate());
   perch::Router(device).route<Edge>("wave", "wave", [&](std::size_t from, std::size_t to) {
     return std::ranges::count(states[from].place.neighbours, to) > 0;
   });
@@ -203,14 +246,22 @@ perch::Kernel<Tile> spawn_tiles(const perch::Device& device, float* saved, std::
 struct Pond::Parts {
   perch::Device device;
   std::uint32_t size;
-  std::uint32_t tiles;
+  std::vector<Place> places;
   perch::Stream stream{device};
-  perch::DeviceBuffer<float> saved{device, std::size_t{2} * size * size};
-  perch::Kernel<Tile> kernel = spawn_tiles(device, saved.data(), size, tiles);
+  perch::DeviceBuffer<float> saved{device, places.size() * 2 * places.back().cells};
+  perch::Kernel<Tile> kernel = spawn_tiles(device, saved.data(), places);
   std::uint64_t step = 0;
 
-  [[nodiscard]] std::span<float> saved_field(std::uint64_t of_step) {
-    return saved.span().subspan(of_step % 2 * saved.size() / 2, saved.size() / 2);
+  // Calls `visit` with each cell's place in the square, and in `saved`.
+  void for_each_cell(std::uint64_t of_step, const auto& visit) const {
+    for (std::size_t tile = 0; tile < places.size(); ++tile) {
+      const Place& place = places[tile];
+      const std::size_t field = tile * 2 * places.back().cells + of_step % 2 * place.cells;
+      for (std::uint32_t y = 0; y < place.height; ++y) {
+        for (std::uint32_t x = 0; x < place.width; ++x)
+          visit(std::size_t{place.top + y} * size + place.left + x, field + place.at(x, y));
+      }
+    }
   }
 
   template <class Message>
@@ -222,9 +273,11 @@ struct Pond::Parts {
 };
 
 Pond::Pond(const perch::Device& device, const Fields& start, std::uint32_t tiles)
-    : parts_(new Parts{device, start.size, checked_tiles(device, start.size, tiles)}) {
-  parts_->stream.copy(start.now, parts_->saved_field(0));
-  parts_->stream.copy(start.before, parts_->saved_field(1));
+    : parts_(new Parts{device, start.size, places_of(start.size, checked_tiles(device, start.size, tiles))}) {
+  std::vector<float> tiled(parts_->saved.size());
+  parts_->for_each_cell(0, [&](std::size_t cell, std::size_t at) { tiled[at] = start.now[cell]; });
+  parts_->for_each_cell(1, [&](std::size_t cell, std::size_t at) { tiled[at] = start.before[cell]; });
+  parts_->stream.copy(tiled, parts_->saved);
   parts_->stream.synchronize();
 }
 
@@ -239,9 +292,11 @@ void Pond::drop(std::uint32_t x, std::uint32_t y, float height) { parts_->tell_a
 
 std::vector<float> Pond::field() {
   parts_->kernel.deactivate();
-  std::vector<float> cells(std::size_t{parts_->size} * parts_->size);
-  parts_->stream.copy(parts_->saved_field(parts_->step), cells);
+  std::vector<float> tiled(parts_->saved.size());
+  parts_->stream.copy(parts_->saved, tiled);
   parts_->stream.synchronize();
+  std::vector<float> cells(std::size_t{parts_->size} * parts_->size);
+  parts_->for_each_cell(parts_->step, [&](std::size_t cell, std::size_t at) { cells[cell] = tiled[at]; });
   return cells;
 }
 

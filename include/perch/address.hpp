@@ -10,7 +10,7 @@ namespace perch {
 namespace detail {
 
 // A kernel or a topic, as a block's routing table knows it, and what to send there.
-struct Name {
+struct alignas(8) Name {
   static constexpr std::uint16_t any_block = 0xffff;
 
   std::uint32_t generation = 0;  // No two kernels or topics of a process share one, and none has zero.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 namespace perch {
 
@@ -18,6 +19,31 @@ enum class MemoryScope : std::uint8_t { Block, Device, System };
 namespace detail {
 // The read-modify-writes that a backend supplies.
 enum class Update : std::uint8_t { Exchange, Add, Min, Max, And, Or, Xor };
+
+template <Update Operation, class T>
+constexpr T updated(T old, T value) {
+  if constexpr (Operation == Update::Exchange)
+    return value;
+  else if constexpr (Operation == Update::Add && std::is_floating_point_v<T>)
+    return old + value;
+  else if constexpr (Operation == Update::Add)
+    return static_cast<T>(static_cast<std::uint64_t>(old) + static_cast<std::uint64_t>(value));
+  else if constexpr (Operation == Update::Min)
+    return value < old ? value : old;
+  else if constexpr (Operation == Update::Max)
+    return value > old ? value : old;
+  else if constexpr (Operation == Update::And)
+    return old & value;
+  else if constexpr (Operation == Update::Or)
+    return old | value;
+  else
+    return old ^ value;
+}
+
+// Two words that a backend moves in one access. Each is atomic, but not the two together.
+struct alignas(16) WordPair {
+  std::uint64_t low, high;
+};
 }  // namespace detail
 
 }  // namespace perch

@@ -16,6 +16,7 @@
 #include <vector>
 
 #include "perch/detail/entry.hpp"
+#include "perch/detail/link.hpp"
 #include "perch/detail/wire.hpp"
 #include "perch/error.hpp"
 #include "perch/handler.hpp"
@@ -167,8 +168,7 @@ struct Extents {
   std::uint32_t staged_reply_bytes = 0;  // Of the largest reply that passes through shared memory.
   std::uint32_t doorbell_words = 1;      // In the packet that carries a message.
   std::uint32_t receipt_words = 1;       // In the packet that answers a call.
-  std::uint32_t letter_words = 2;        // In the packet that carries a message from a kernel.
-  bool accepts_parcel = false;           // Some message does not fit that.
+  std::uint32_t letter_bytes = 0;        // Of the largest message that always fits a letter's packet.
   bool accepts_run = false;
   bool returns_run = false;
   bool has_parcels = false;  // Some reply does not fit a receipt.
@@ -182,8 +182,7 @@ struct Extents {
       returns_run |= reply.is_run;
       if (message.is_run) grow(doorbell_words, wire::max_packet_words);
       if (message.fits(wire::max_packet_bytes)) grow(doorbell_words, wire::packet_words(message.bytes));
-      if (message.fits(wire::max_packet_bytes)) grow(letter_words, wire::packet_words(message.bytes) + 1);
-      accepts_parcel |= !message.fits(wire::max_packet_bytes);
+      if (message.fits(wire::max_letter_bytes)) grow(letter_bytes, message.bytes);
       if (reply.fits(wire::max_packet_bytes)) grow(receipt_words, wire::packet_words(reply.bytes));
       if (reply.fits(wire::max_staged_bytes)) grow(staged_reply_bytes, reply.bytes);
       has_parcels |= !reply.fits(wire::max_packet_bytes);
@@ -253,12 +252,15 @@ struct Protocol<Handler, Messages<Types...>> {
   static_assert(!has_k2k || scope != Scope::Grid, "perch: a handler of grid scope cannot have K2K");
   static_assert(max_sends <= 1024, "perch: max_sends is at most 1,024");
 
-  // A bit for each message type whose handler may send, and for each that does not fit a letter's packet.
+  // A bit for each message type whose handler may send, and for each that may not fit a letter's packet.
   static constexpr std::uint64_t types_where_sends() {
     return bits_of({(sends_of<Handler, Types>() > 0)...});
   }
   static constexpr std::uint64_t parcel_types() {
-    return bits_of({!Cargo<Types>::shape.fits(wire::max_packet_bytes)...});
+    return bits_of({!Cargo<Types>::shape.fits(wire::max_letter_bytes)...});
+  }
+  static constexpr bool is_among(std::uint64_t types, std::uint32_t type) {
+    return type < wire::max_types && (types >> type & 1U) != 0;
   }
   static constexpr std::uint64_t bits_of(const std::array<bool, count>& truths) {
     std::uint64_t types = 0;
@@ -274,12 +276,10 @@ struct Protocol<Handler, Messages<Types...>> {
 
   // A bit for each message type whose reply passes through shared memory.
   static constexpr std::uint64_t staged_reply_types() {
-    std::uint64_t types = 0;
-    for (std::size_t type = 0; type < count; ++type) {
-      const Shape reply = signatures[type].reply;
-      if (reply.bytes > 0 && reply.fits(wire::max_staged_bytes)) types |= std::uint64_t{1} << type;
-    }
-    return types;
+    constexpr auto is_staged = [](Shape reply) {
+      return reply.bytes > 0 && reply.fits(wire::max_staged_bytes);
+    };
+    return bits_of({is_staged(Cargo<typename ReplyTo<Handler, Types>::type>::shape)...});
   }
 
   // The type that an argument is sent as. An exact match wins over a run, so std::array can be either.

@@ -226,15 +226,25 @@ struct TableLayout {
   std::uint32_t max_legs, max_ends;
 };
 
+// The lanes that read one packet, and the shared memory to which they bring it.
+struct SeatShape {
+  std::uint32_t log2_lanes, duos;
+  std::uint32_t reply, stride;  // From the start of a Letter.
+};
+
 // Where a kernel with K2K finds its part of that.
 struct Post {
   std::byte* bulletins;  // For each block a Bulletin and its table, in coherent memory.
   std::byte* own_rings;  // For each block the rings from its cluster's blocks, and then that of its answers.
   std::size_t own_ring_bytes;
   TableLayout layout;
-  std::uint32_t counter, table, rings;  // In shared memory.
-  std::uint32_t ring_bytes_on_chip;     // Zero if the cluster's rings do not fit there.
-  std::uint32_t generation, slot;       // Of the kernel's own Name.
+  std::uint32_t table, rings;        // In shared memory.
+  std::uint32_t ring_bytes_on_chip;  // Zero if the cluster's rings do not fit there.
+  std::uint32_t generation, slot;    // Of the kernel's own Name.
+  SeatShape seat;
+  std::uint32_t seats;
+  std::uint32_t polls;  // In a round, if one warp has all the inlets.
+  bool has_parcels;
   std::uint64_t check_in_ticks;
 };
 
@@ -255,6 +265,11 @@ struct Term {
 };
 
 inline constexpr std::uint64_t unlimited_ticks = std::uint64_t{1} << 62U;
+
+// Where the K2K memory starts, which a kernel then knows at compile time.
+constexpr std::size_t after_state(std::size_t state_bytes) {
+  return sizeof(Desk) + round_up(state_bytes, std::size_t{max_alignment});
+}
 
 constexpr std::size_t ledge_stride(std::size_t state_bytes) {
   return sizeof(Ledge) + round_up(state_bytes, std::size_t{max_alignment});

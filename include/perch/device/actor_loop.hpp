@@ -10,8 +10,8 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "perch/device/courier.hpp"
 #include "perch/device/dispatch.hpp"
+#include "perch/device/letter_loop.hpp"
 #include "perch/device/queues.hpp"
 #include "perch/device/relay.hpp"
 #include "perch/device/roll_call.hpp"
@@ -99,56 +99,18 @@ class ActorLoop {
     office_.load_rings(block());
     enter();
     if (office_.load_table(thread_)) {
-      Courier<Handler> courier(thread_, term_, office_, queues_, desk());
-      if (in_first_warp()) courier.sign_on(next_, began);
-      for (;;) {
-        if (thread_.block_any(in_first_warp() && courier.await_turn(next_))) {
-          const std::uint32_t handled = handle_letters();
-          if (in_first_warp()) courier.finish_letters(handled);
-        } else if (const std::uint32_t backlog = desk().backlog; backlog > 0) {
-          serve_backlog(backlog);
-        } else {
-          break;
-        }
-      }
-      if (in_first_warp()) courier.sign_off(next_);
+      LetterLoop<Handler> letters(thread_, office_, queues_, desk(), dispatcher(), mailer_);
+      letters.sign_on(next_, began);
+      while (const std::uint32_t backlog = letters.serve(next_)) serve_backlog(backlog);
+      letters.sign_off(next_);
     }
     leave();
   }
 
-  // Returns how many it got through before the turn was over.
-  [[nodiscard]] PERCH_DEVICE std::uint32_t handle_letters() {
-    const Dispatcher<Handler> dispatcher = this->dispatcher();
-    const std::uint32_t all = office_.counter().letters;
-    for (std::uint32_t done = 0;;) {
-      if (const std::uint32_t index = done + dispatcher.group_rank(); index < all) {
-        wire::Letter& letter = office_.letters()[index];
-        if (letter.message != nullptr)
-          dispatcher.handle({&letter.header, &letter.outcome, letter.message, letter.reply.data()}, 0,
-                            mail(letter.errand));
-      }
-      done = least(done + dispatcher.group_count(), all);
-      if (thread_.block_any(done == all ||
-                            (thread_.thread_rank() == 0 && thread_.ticks() >= desk().turn_ends)))
-        return done;
-    }
-  }
-
-  // Every thread of a group calls this once for each of its messages.
-  [[nodiscard]] PERCH_DEVICE Mail mail(wire::Errand errand) {
-    if constexpr (Protocol::scope == Scope::Thread) return {&office_, nullptr, errand};
-    auto& sends = office_.counter().sends;
-    const unsigned group = dispatcher().group_rank();
-    const bool is_leader = (Protocol::scope == Scope::Warp ? thread_.lane() : thread_.thread_rank()) == 0;
-    if (is_leader) sends[sends_row_][group] = 0;
-    sends_row_ ^= 1U;
-    return {&office_, &sends[sends_row_][group], errand};
-  }
-
   [[nodiscard]] PERCH_DEVICE Mail mail_from_host(wire::Header header) {
-    const wire::Errand caller{queues_.receipt(header), wire::Errand::form_of(Queues<Handler>::receipt_words,
-                                                                             header.receipt_tag(), 0, true)};
-    Mail from_host = mail(header.answer() == wire::Answer::Receipt ? caller : wire::Errand());
+    const auto caller = wire::Errand::make(reinterpret_cast<std::uintptr_t>(queues_.receipt(header)),
+                                           Queues<Handler>::receipt_words, header.receipt_tag(), 0, true);
+    Mail from_host = mailer_.next(header.answer() == wire::Answer::Receipt ? caller : wire::Errand());
     from_host.can_be_forwarded = (header.bits & wire::Header::replies_to_slot) == 0;
     return from_host;
   }
@@ -328,7 +290,6 @@ class ActorLoop {
 
   static constexpr std::uint32_t state_quads = (sizeof(Handler) + sizeof(Quad) - 1) / sizeof(Quad);
 
-  static constexpr std::uint32_t least(std::uint32_t a, std::uint32_t b) { return a < b ? a : b; }
   [[nodiscard]] PERCH_DEVICE wire::Desk& desk() const { return *as<wire::Desk>(chip_); }
   [[nodiscard]] PERCH_DEVICE std::byte* state_bytes() const { return chip_ + sizeof(wire::Desk); }
   [[nodiscard]] PERCH_DEVICE Handler& state() const { return *as<Handler>(state_bytes()); }
@@ -354,9 +315,12 @@ class ActorLoop {
   const wire::Term& term_;
   LaunchContext thread_;
   Queues<Handler> queues_;
-  Office office_{term_};
-  unsigned sends_row_ = 0;
   std::byte* chip_ = backend::shared_memory() + sizeof(Quad) * kept(0U);
+  // Like `kept`, but the compiler still knows that every lane has the same, and so that none strays.
+  Office office_{term_,
+                 backend::shared_memory() + (Protocol::has_k2k ? sizeof(Quad) * thread_.shuffle(0U, 0) : 0),
+                 sizeof(Handler), Protocol::has_k2k ? kept(0U) : 0};
+  Mailer<Protocol::scope> mailer_{thread_, office_};
   // Where this lane's word of a packet's receipt comes from, and where it goes for the first call slot.
   std::uint32_t receipt_source_ = kept(receipt_source(thread_.lane()));
   std::uint64_t* receipt_target_ = kept(queues_.receipt({}) + thread_.lane());

@@ -13,7 +13,7 @@
 #include "perch/detail/wire.hpp"
 #include "perch/device/atomic.hpp"
 #include "perch/device/grid_context.hpp"
-#include "perch/device/office.hpp"
+#include "perch/device/outlets.hpp"
 
 namespace perch {
 
@@ -76,8 +76,7 @@ template <class Handler>
 class Context : public detail::GroupContext<detail::scope_of<Handler>()> {
   static constexpr Scope scope = detail::scope_of<Handler>();
   using Outcome = detail::wire::Outcome;
-  using Purpose = detail::Office::Purpose;
-  using Errand = detail::wire::Errand;
+  using Purpose = detail::Purpose;
 
   // A reply to a kernel's message is made in a packet's worth of shared memory, even if nobody waits for it.
   template <class Message>
@@ -136,8 +135,8 @@ class Context : public detail::GroupContext<detail::scope_of<Handler>()> {
   }
 
   // The rest is for a handler that declares `max_sends`. Its group can send that many messages to kernels,
-  // for which there is always room. One that gets a status other than `Ok` was not sent, and is not counted.
-  // NOLINTBEGIN(modernize-use-nodiscard): Metrics counts the refusals too.
+  // for which there is always room. One that gets a status other than `Ok` was not sent, and counts only
+  // until it returns. NOLINTBEGIN(modernize-use-nodiscard): Metrics counts the refusals too.
 
   /// Sends this thread's message to a kernel, whose reply is dropped, or to every subscriber of a topic.
   template <class Message, class Reply>
@@ -145,8 +144,16 @@ class Context : public detail::GroupContext<detail::scope_of<Handler>()> {
     return post(name_of(to), message, Purpose::Tell);
   }
 
-  /// The same, and the reply comes to this block as a message, so the handler must accept its type. A block
-  /// handles its answers in the order that it asked, and has no route to itself for this.
+  /// The same for a run, which every lane of the warp passes and helps to copy. It counts as one send.
+  template <class T, class Reply>
+  PERCH_DEVICE Status warp_send(Address<std::span<const T>, Reply> to,
+                                std::type_identity_t<std::span<const T>> run) {
+    static_assert(scope != Scope::Thread, "perch: warp_send needs a handler of warp or block scope");
+    return post(name_of(to), run, Purpose::Tell, 0, detail::WholeWarp{*this});
+  }
+
+  /// Like `send`, and the reply comes to this block as a message, so the handler must accept its type. A
+  /// block handles its answers in the order that it asked, and has no route to itself for this.
   template <class Message, class Reply>
   PERCH_DEVICE Status ask(Address<Message, Reply> to, const std::type_identity_t<Message>& message) {
     constexpr std::uint32_t type = detail::Protocol<Handler>::template find<Reply>();
@@ -163,17 +170,18 @@ class Context : public detail::GroupContext<detail::scope_of<Handler>()> {
   template <class Message, class Reply>
   PERCH_DEVICE auto forward(Address<Message, Reply> to, const std::type_identity_t<Message>& message) {
     if (is_leader()) {
-      const bool fits =
-          mail_.errand.packet == nullptr || mail_.reply_bytes == detail::Cargo<Reply>::shape.bytes;
-      const Status status = !mail_.can_be_forwarded ? Status::InvalidState
-                            : !fits ? Status::WrongType
-                                    : post(name_of(to), message,
-                                           mail_.errand.packet != nullptr ? Purpose::PassOn : Purpose::Tell);
+      const bool fits = !mail_.errand.is_owed() || mail_.reply_bytes == detail::Cargo<Reply>::shape.bytes;
+      const Status status =
+          !mail_.can_be_forwarded ? Status::InvalidState
+          : !fits                 ? Status::WrongType
+                  : post(name_of(to), message, mail_.errand.is_owed() ? Purpose::PassOn : Purpose::Tell);
       mail_.can_be_forwarded = false;
       if (status != Status::Ok)
         detail::record<scope>(*outcome_, Outcome::refusal(status));
-      else if (mail_.errand.packet != nullptr)
-        detail::record<scope>(*outcome_, Outcome::make(Outcome::Kind::Forwarded, 0));
+      else if (mail_.errand.is_owed())
+        // It outranks every other.
+        detail::BlockRef<std::uint64_t>(outcome_->bits)
+            .store(Outcome::make(Outcome::Kind::Forwarded, 0).bits);
     }
     if constexpr (!std::is_void_v<Reply>) return detail::Deferred<Reply>();
   }
@@ -186,26 +194,32 @@ class Context : public detail::GroupContext<detail::scope_of<Handler>()> {
     constexpr std::uint32_t type = detail::Protocol<Handler>::template find<Message>();
     static_assert(type < detail::wire::max_types, "perch: this type is not in the handler's Accepts");
     require_short_reply<Message>();
-    return Address<Message, typename detail::ReplyTo<Handler, Message>::type>(mail_.office->own_name(type));
+    return Address<Message, typename detail::ReplyTo<Handler, Message>::type>(mail_.office.own_name(type));
   }
 
  private:
-  template <class Message>
+  template <class Message, class Crew = detail::OneThread>
   PERCH_DEVICE Status post(detail::Name to, const Message& message, Purpose purpose,
-                           std::uint32_t answer_type = 0) {
+                           std::uint32_t answer_type = 0, Crew crew = {}) {
     static_assert(detail::HasK2k<Handler>, "perch: to send to kernels, a handler declares max_sends");
-    const auto take_errand = [&](Errand& errand) {
-      const std::uint32_t before =
-          scope == Scope::Thread ? own_sends_++ : detail::BlockRef<std::uint32_t>(*mail_.sends).fetch_add(1);
-      if (before >= mail_.allowance) return false;
-      if (purpose == Purpose::Ask) errand = mail_.office->expect_answer(answer_type);
-      if (purpose == Purpose::PassOn) errand = mail_.errand;
-      return true;
-    };
     constexpr bool is_ordered = detail::ordering_of<Handler>() == Ordering::ReleaseAcquire;
-    const Status status = mail_.office->template send<is_ordered>(to, message, purpose, take_errand);
-    if (status != Status::Ok) detail::BlockRef<std::uint32_t>(mail_.office->counter().refused).fetch_add(1);
+    // Counting first lets that overlap the search for the route.
+    const bool is_allowed = crew.once([&] { return count_sends(1); }) < mail_.allowance;
+    const Status status = detail::Outlets<Crew, is_ordered>(mail_.office, crew)
+                              .send(to, message, {purpose, mail_.errand, answer_type, is_allowed});
+    if (status != Status::Ok && crew.team().rank == 0) {
+      count_sends(~0U);
+      detail::BlockRef<std::uint32_t>(mail_.office.counter().refused).fetch_add(1);
+    }
     return status;
+  }
+
+  // Returns the count before.
+  PERCH_DEVICE std::uint32_t count_sends(std::uint32_t more) {
+    if constexpr (scope == Scope::Thread)
+      return (own_sends_ += more) - more;
+    else
+      return detail::BlockRef<std::uint32_t>(*mail_.sends).fetch_add(more);
   }
 
   detail::wire::Outcome* outcome_;

@@ -30,13 +30,22 @@ class Dispatcher {
   }
 
   // Every thread of one group calls this. A block barrier must come before the group's next message.
-  template <std::size_t Type = 0>
   PERCH_DEVICE void handle(const Stage& stage, std::uint32_t index, const Mail& mail = {}) const {
-    if constexpr (Type + 1 < Protocol::count) {
-      if (stage.headers[index].type() != Type) return handle<Type + 1>(stage, index, mail);
+    handle_one_of<Protocol::count>(stage.headers[index].type(), stage, index, mail);
+  }
+
+  // The same for a type below `Types`. Past the handler's own there is one more, which is refused.
+  template <std::size_t Types, std::size_t Type = 0>
+  PERCH_DEVICE void handle_one_of(std::uint32_t type, const Stage& stage, std::uint32_t index,
+                                  const Mail& mail) const {
+    if constexpr (Type + 1 < Types) {
+      if (type != Type) return handle_one_of<Types, Type + 1>(type, stage, index, mail);
     }
-    handle_as<typename Protocol::template Message<Type>, typename Protocol::template Reply<Type>>(
-        stage, index, mail);
+    if constexpr (Type < Protocol::count)
+      handle_as<typename Protocol::template Message<Type>, typename Protocol::template Reply<Type>>(
+          stage, index, mail);
+    else
+      BlockRef<std::uint64_t>(stage.outcomes[index].bits).store(wire::Outcome::refusal(Status::NoReply).bits);
   }
 
  private:

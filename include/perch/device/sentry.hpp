@@ -33,7 +33,7 @@ class Sentry {
     // One lane reads each word, in one access of the warp. Each knows what it would find if one small message
     // had come, and if nothing had, so a single vote lies between the read and the handler, or the next read.
     // A warp with too few lanes for a packet is never in time, and so takes everything from the ring.
-    const std::uint64_t wake_by = earlier(lease_ends_, idle_since + term_.idle_ticks);
+    const std::uint64_t wake_by = least(lease_ends_, idle_since + term_.idle_ticks);
     const std::uint64_t until = has_lanes() ? wake_by : 0;
     Expectation expect = expectation(next);
     std::uint64_t now = turn_began_ = idle_since;
@@ -96,8 +96,6 @@ class Sentry {
     return wire::published_by(has_lanes() ? thread_.shuffle(word, Doorbell::bell_word)
                                           : thread_.shuffle(read(Doorbell::bell_word), 0));
   }
-
-  static constexpr std::uint64_t earlier(std::uint64_t a, std::uint64_t b) { return a < b ? a : b; }
 
   [[nodiscard]] PERCH_DEVICE std::uint64_t read(unsigned word) const {
     return SystemRef<std::uint64_t>(doorbell_.words[word]).load();

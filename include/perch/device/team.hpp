@@ -6,12 +6,16 @@
 #include <type_traits>
 
 #include "perch/backend/macros.hpp"
+#include "perch/memory.hpp"
 
 namespace perch::detail {
 
-struct alignas(16) Quad {
-  std::uint64_t low, high;
-};
+using Quad = WordPair;
+
+template <class T>
+constexpr T least(T a, T b) {
+  return a < b ? a : b;
+}
 
 // The widest type that divides a stride.
 template <std::uint32_t Stride>

@@ -7,8 +7,11 @@
 #define PERCH_DEVICE __device__
 /// A function that runs on both the host and the device.
 #define PERCH_HOST_DEVICE __host__ __device__
+// Perch's own: the next loop is seldom run, and not worth unrolling.
+#define PERCH_DETAIL_ROLLED _Pragma("unroll 1")
 #else
 #define PERCH_COMPILING_KERNELS 0
 #define PERCH_DEVICE
 #define PERCH_HOST_DEVICE
+#define PERCH_DETAIL_ROLLED
 #endif

@@ -8,6 +8,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 
 #include "perch/backend/macros.hpp"
 #include "perch/launch_config.hpp"
@@ -64,6 +65,9 @@ __device__ inline std::uint64_t ballot(bool vote) { return __ballot_sync(all_lan
 __device__ inline std::uint32_t count_bits(std::uint64_t lanes) {
   return static_cast<std::uint32_t>(__popcll(lanes));
 }
+__device__ inline std::uint32_t lowest_bit(std::uint32_t bits) {
+  return static_cast<std::uint32_t>(__clz(static_cast<int>(__brev(bits))));
+}
 __device__ inline std::uint32_t shuffle(std::uint32_t value, unsigned source) {
   return __shfl_sync(all_lanes, value, static_cast<int>(source));
 }
@@ -84,14 +88,39 @@ constexpr cuda::memory_order cuda_order(std::memory_order order) {
   }
 }
 
+// libcu++ hides an address from the compiler, which then cannot use the instructions for shared memory. It
+// works this test out at compile time, where it knows the address.
+template <MemoryScope Reach>
+__device__ bool is_plainly_shared(const void* word, std::memory_order order) {
+  return Reach == MemoryScope::Block && order == std::memory_order::relaxed && __isShared(word) != 0;
+}
+
 template <MemoryScope Reach, class T>
 __device__ T atomic_load(T* word, std::memory_order order) {
+  if (is_plainly_shared<Reach>(word, order)) return *static_cast<volatile T*>(word);
   return cuda::atomic_ref<T, cuda_scope<Reach>>(*word).load(cuda_order(order));
 }
 
 template <MemoryScope Reach, class T>
 __device__ void atomic_store(T* word, T value, std::memory_order order) {
-  cuda::atomic_ref<T, cuda_scope<Reach>>(*word).store(value, cuda_order(order));
+  if (is_plainly_shared<Reach>(word, order))
+    *static_cast<volatile T*>(word) = value;
+  else
+    cuda::atomic_ref<T, cuda_scope<Reach>>(*word).store(value, cuda_order(order));
+}
+
+// The condition is the instruction's own. A branch round it would cost a polling warp more than the test.
+__device__ inline void load_pair(bool is_wanted, WordPair* pair, WordPair& into) {
+  asm volatile(
+      "{ .reg .pred wanted; setp.ne.u32 wanted, %3, 0; @wanted ld.relaxed.gpu.v2.u64 {%0, %1}, [%2]; }"
+      : "+l"(into.low), "+l"(into.high)
+      : "l"(pair), "r"(static_cast<unsigned>(is_wanted))
+      : "memory");
+}
+
+__device__ inline void store_pair(WordPair* pair, WordPair value) {
+  asm volatile("st.relaxed.sys.v2.u64 [%0], {%1, %2};" ::"l"(pair), "l"(value.low), "l"(value.high)
+               : "memory");
 }
 
 template <MemoryScope Reach, class T>
@@ -103,6 +132,23 @@ __device__ bool atomic_compare_exchange(T* word, T& expected, T desired, std::me
 template <Update Operation, MemoryScope Reach, class T>
 __device__ T atomic_update(T* word, T value, std::memory_order order) {
   const cuda::atomic_ref<T, cuda_scope<Reach>> atomic(*word);
+  if constexpr (std::is_integral_v<T> && sizeof(T) == 4) {
+    if (Reach == MemoryScope::Block && order == std::memory_order::relaxed) {
+      if constexpr (Operation == Update::Add) return atomicAdd_block(word, value);
+      if constexpr (Operation == Update::Min) return atomicMin_block(word, value);
+      if constexpr (Operation == Update::Xor) return atomicXor_block(word, value);
+    }
+  } else if constexpr (Reach != MemoryScope::Block && Operation != Update::Exchange) {
+#if __CUDA_ARCH__ >= 900
+    // A neighbour's shared memory lacks some of these, and ptxas then falls back on a plain load and store.
+    if (__isClusterShared(word) != 0) {
+      T old = atomic.load(cuda::memory_order_relaxed);
+      while (!atomic.compare_exchange_weak(old, updated<Operation>(old, value), cuda_order(order))) {
+      }
+      return old;
+    }
+#endif
+  }
   if constexpr (Operation == Update::Exchange)
     return atomic.exchange(value, cuda_order(order));
   else if constexpr (Operation == Update::Add)

@@ -88,6 +88,9 @@ __device__ inline void sync_warp() {
 }
 __device__ inline std::uint64_t ballot(bool vote) { return __ballot(static_cast<int>(vote)); }
 __device__ inline std::uint32_t count_bits(std::uint64_t lanes) { return __popcll(lanes); }
+__device__ inline std::uint32_t lowest_bit(std::uint32_t bits) {
+  return static_cast<std::uint32_t>(__builtin_ctz(bits));
+}
 __device__ inline std::uint32_t shuffle(std::uint32_t value, unsigned source) {
   return __shfl(value, static_cast<int>(source));
 }
@@ -108,6 +111,17 @@ __device__ T atomic_load(T* word, std::memory_order order) {
 template <MemoryScope Reach, class T>
 __device__ void atomic_store(T* word, T value, std::memory_order order) {
   __hip_atomic_store(word, value, static_cast<int>(order), hip_scope<Reach>);
+}
+
+__device__ inline void load_pair(bool is_wanted, WordPair* pair, WordPair& into) {
+  if (!is_wanted) return;
+  into = {atomic_load<MemoryScope::Device>(&pair->low, std::memory_order::relaxed),
+          atomic_load<MemoryScope::Device>(&pair->high, std::memory_order::relaxed)};
+}
+
+__device__ inline void store_pair(WordPair* pair, WordPair value) {
+  atomic_store<MemoryScope::System>(&pair->low, value.low, std::memory_order::relaxed);
+  atomic_store<MemoryScope::System>(&pair->high, value.high, std::memory_order::relaxed);
 }
 
 template <MemoryScope Reach, class T>

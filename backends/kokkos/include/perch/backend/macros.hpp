@@ -6,3 +6,5 @@
 #define PERCH_DEVICE
 /// A function that runs on both the host and the device.
 #define PERCH_HOST_DEVICE
+// Perch's own: the next loop is seldom run, and not worth unrolling.
+#define PERCH_DETAIL_ROLLED

@@ -2,7 +2,6 @@
 // do.
 #pragma once
 
-#include <algorithm>
 #include <atomic>
 #include <bit>
 #include <cstddef>
@@ -42,6 +41,9 @@ std::uint64_t ballot(bool vote);
 inline std::uint32_t count_bits(std::uint64_t lanes) {
   return static_cast<std::uint32_t>(std::popcount(lanes));
 }
+inline std::uint32_t lowest_bit(std::uint32_t bits) {
+  return static_cast<std::uint32_t>(std::countr_zero(bits));
+}
 std::uint32_t shuffle(std::uint32_t value, unsigned source);
 
 std::uint64_t ticks();
@@ -78,31 +80,22 @@ void atomic_store(T* word, T value, std::memory_order /*order*/) {
   noted(word, std::atomic_ref(*word).exchange(value), value);
 }
 
+inline void load_pair(bool is_wanted, WordPair* pair, WordPair& into) {
+  if (!is_wanted) return;
+  into = {atomic_load<MemoryScope::Device>(&pair->low, std::memory_order::relaxed),
+          atomic_load<MemoryScope::Device>(&pair->high, std::memory_order::relaxed)};
+}
+
+inline void store_pair(WordPair* pair, WordPair value) {
+  atomic_store<MemoryScope::System>(&pair->low, value.low, std::memory_order::relaxed);
+  atomic_store<MemoryScope::System>(&pair->high, value.high, std::memory_order::relaxed);
+}
+
 template <MemoryScope Reach, class T>
 bool atomic_compare_exchange(T* word, T& expected, T desired, std::memory_order /*order*/) {
   const bool swapped = std::atomic_ref(*word).compare_exchange_strong(expected, desired);
   noted(word, expected, swapped ? desired : expected);
   return swapped;
-}
-
-template <Update Operation, class T>
-T updated(T old, T value) {
-  if constexpr (Operation == Update::Exchange)
-    return value;
-  else if constexpr (Operation == Update::Add && std::is_floating_point_v<T>)
-    return old + value;
-  else if constexpr (Operation == Update::Add)
-    return static_cast<T>(bits_of(old) + bits_of(value));
-  else if constexpr (Operation == Update::Min)
-    return std::min(old, value);
-  else if constexpr (Operation == Update::Max)
-    return std::max(old, value);
-  else if constexpr (Operation == Update::And)
-    return old & value;
-  else if constexpr (Operation == Update::Or)
-    return old | value;
-  else
-    return old ^ value;
 }
 
 template <Update Operation, MemoryScope Reach, class T>

@@ -1,0 +1,281 @@
+// Sending a letter, from a handler. perch/detail/link.hpp has the invariants.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <new>
+#include <span>
+
+#include "perch/detail/protocol.hpp"
+#include "perch/device/office.hpp"
+
+namespace perch::detail {
+
+// What a handler's sends need to know of the message in hand.
+struct Mail {
+  Office office{};
+  std::uint32_t* sends = nullptr;  // The group's count. At thread scope the Context has its own.
+  wire::Errand errand{};
+  bool can_be_forwarded = true;  // False if the reply is owed to the host's output queue, or a parcel.
+  std::uint32_t allowance = 0;
+  std::uint32_t reply_bytes = 0;
+};
+
+// Gives each message of a group a count of sends that is zero, with no barrier but the one between messages.
+template <Scope Who>
+class Mailer {
+ public:
+  PERCH_DEVICE Mailer(const LaunchContext& thread, const Office& office) : thread_(thread), office_(office) {}
+
+  // Every thread of a group calls this once for each of its messages.
+  [[nodiscard]] PERCH_DEVICE Mail next(wire::Errand errand) {
+    if constexpr (Who == Scope::Thread) return {office_, nullptr, errand};
+    auto& sends = office_.counter().sends;
+    const unsigned group = Who == Scope::Warp ? thread_.warp_rank() : 0;
+    if ((Who == Scope::Warp ? thread_.lane() : thread_.thread_rank()) == 0) sends[row_][group] = 0;
+    row_ ^= 1U;
+    return {office_, &office_.scattered(sends[row_][group]), errand};
+  }
+
+ private:
+  LaunchContext thread_;
+  Office office_;
+  unsigned row_ = 0;
+};
+
+// A crew is the threads that send one letter together. One of them calls `once`'s function, and all get its
+// result.
+struct OneThread {
+  [[nodiscard]] static constexpr Team team() { return {0, 1}; }
+  [[nodiscard]] PERCH_DEVICE static std::uint32_t once(const auto& function) { return function(); }
+  static constexpr void sync() {}
+};
+
+struct WholeWarp {
+  const LaunchContext& thread;
+
+  [[nodiscard]] PERCH_DEVICE Team team() const { return {thread.lane(), thread.lane_count()}; }
+  [[nodiscard]] PERCH_DEVICE std::uint32_t once(const auto& function) const {
+    return thread.shuffle(thread.lane() == 0 ? function() : 0U, 0);
+  }
+  PERCH_DEVICE void sync() const { thread.sync_warp(); }
+};
+
+// What becomes of a letter's answer.
+enum class Purpose : std::uint8_t { Tell, Ask, PassOn };
+
+struct Posting {
+  Purpose purpose;
+  wire::Errand in_hand;       // To pass on.
+  std::uint32_t answer_type;  // Of a question.
+  bool is_allowed;            // The handler has not used up its sends.
+};
+
+template <class Crew, bool Ordered>
+class Outlets {
+ public:
+  PERCH_DEVICE Outlets(const Office& office, Crew crew) : office_(office), crew_(crew) {}
+
+  template <class Message>
+  [[nodiscard]] PERCH_DEVICE Status send(Name to, const Message& message, const Posting& posting) const {
+    // The last route is kept in a place that does not depend on the name, which saves two dependent reads.
+    const std::uint64_t recent = BlockRef<std::uint64_t>(office_.counter().recent).load();
+    Route route{static_cast<std::uint32_t>(recent >> key_bits), to.type};
+    if (posting.purpose == Purpose::Ask || ((recent ^ key_of(to)) & key_mask) != 0 || !posting.is_allowed)
+        [[unlikely]] {
+      if (const Status status = find_route(to, posting, run_bytes(message), route); status != Status::Ok)
+        return status;
+      if (route.outlet == wire::Leg::nowhere) return Status::Ok;
+    }
+    if (!fits(run_bytes(message), route.outlet)) return Status::MessageTooLarge;
+    const wire::Errand errand = posting.purpose == Purpose::Ask      ? expect_answer(posting.answer_type)
+                                : posting.purpose == Purpose::PassOn ? posting.in_hand
+                                                                     : wire::Errand();
+    for (;;) {
+      put(office_.outlets()[route.outlet], route.type, message, errand);
+      if (route.next == route.end) return Status::Ok;
+      const wire::Leg leg = office_.legs()[route.next];
+      route = {leg.outlet, leg.type, route.next + 1, route.end};
+    }
+  }
+
+ private:
+  // The first leg that a letter takes, and for a topic the places of the others.
+  struct Route {
+    std::uint32_t outlet, type;
+    std::uint32_t next = 0, end = 0;
+  };
+
+  // A name's generation and block. Counter::recent has the outlet above them.
+  static constexpr std::uint32_t key_bits = 48;
+  static constexpr std::uint64_t key_mask = (std::uint64_t{1} << key_bits) - 1;
+  static constexpr std::uint64_t key_of(Name name) {
+    return name.generation | std::uint64_t{name.block} << 32U;
+  }
+
+  template <class Message>
+  static constexpr std::size_t run_bytes(const Message& message) {
+    if constexpr (Cargo<Message>::shape.is_run)
+      return message.size_bytes();
+    else
+      return 0;
+  }
+  [[nodiscard]] PERCH_DEVICE bool fits(std::size_t run_bytes, std::uint32_t outlet) const {
+    return run_bytes <= office_.outlets()[outlet].shape.max_bytes;
+  }
+
+  // A topic with no subscriber leads nowhere, and that is no refusal.
+  [[nodiscard]] PERCH_DEVICE Status find_route(Name to, const Posting& posting, std::size_t run_bytes,
+                                               Route& route) const {
+    // A kernel that is terminating has no route to itself. If it could still ask, it might never end.
+    if (posting.purpose == Purpose::Ask && find(office_.own_name(0)) == nullptr) return Status::Terminated;
+    wire::Peer* const peer = find(to);
+    if (peer == nullptr) return Status::NoRoute;
+    const std::span legs(office_.legs() + peer->first_leg, peer->legs);
+    if (peer->is_topic != 0) {
+      if (posting.purpose != Purpose::Tell) return Status::WrongType;
+      PERCH_DETAIL_ROLLED
+      for (const wire::Leg leg : legs) {
+        if (!fits(run_bytes, leg.outlet)) return Status::MessageTooLarge;
+      }
+      const wire::Leg first = legs.empty() ? wire::Leg{wire::Leg::nowhere, 0} : legs[0];
+      route = {first.outlet, first.type, peer->first_leg + 1U, std::uint32_t{peer->first_leg} + peer->legs};
+    } else {
+      const bool is_dealt = to.block == Name::any_block && legs.size() > 1;
+      const std::uint32_t index = is_dealt ? crew_.once([&] { return deal(*peer, legs, posting.purpose); })
+                                  : to.block == Name::any_block ? 0
+                                                                : to.block;
+      if (index >= legs.size() || !serves(legs[index], posting.purpose)) return Status::NoRoute;
+      route.outlet = legs[index].outlet;
+      if (!is_dealt)
+        BlockRef<std::uint64_t>(office_.counter().recent)
+            .store(key_of(to) | std::uint64_t{route.outlet} << key_bits);
+    }
+    return posting.is_allowed ? Status::Ok : Status::TooManySends;
+  }
+
+  [[nodiscard]] PERCH_DEVICE wire::Peer* find(Name name) const {
+    wire::Peer* const peer = office_.peers() + name.slot;
+    return name.slot < office_.head().peers && name.generation != 0 && peer->generation == name.generation
+               ? peer
+               : nullptr;
+  }
+
+  // A question to the block itself would hold two places of its own room, and could use the last of it up.
+  static constexpr bool serves(wire::Leg leg, Purpose purpose) {
+    return leg.outlet != wire::Leg::nowhere && (purpose != Purpose::Ask || leg.outlet != wire::self_link);
+  }
+
+  // The next block that can be reached. Each term starts one further on, as the count does not outlast it.
+  [[nodiscard]] PERCH_DEVICE std::uint32_t deal(wire::Peer& peer, std::span<const wire::Leg> legs,
+                                                Purpose purpose) const {
+    const auto start = static_cast<std::uint32_t>(office_.term().number) + office_.own_name(0).block;
+    std::uint32_t index = (start + BlockRef<std::uint32_t>(peer.dealt).fetch_add(1)) % peer.legs;
+    std::uint32_t skipped = 0;
+    PERCH_DETAIL_ROLLED
+    for (; skipped < peer.legs && !serves(legs[index], purpose); ++skipped) index = (index + 1) % peer.legs;
+    if (skipped > 0) BlockRef<std::uint32_t>(peer.dealt).fetch_add(skipped);
+    return index;
+  }
+
+  [[nodiscard]] PERCH_DEVICE std::uint32_t take_slot(wire::End& outlet) const {
+    return crew_.once(
+        [&] { return BlockRef<std::uint32_t>(office_.scattered(outlet.position)).fetch_add(1); });
+  }
+  PERCH_DEVICE void lower_credit(const wire::End& outlet, std::uint32_t position) const {
+    if (crew_.team().rank == 0)
+      BlockRef<std::int32_t>(office_.scattered(office_.counter().credit))
+          .fetch_min(static_cast<std::int32_t>(outlet.limit - position - 1));
+  }
+
+  // Takes the next slot of the answer link.
+  [[nodiscard]] PERCH_DEVICE wire::Errand expect_answer(std::uint32_t type) const {
+    wire::End& asked = office_.outlets()[wire::answer_link];
+    const std::uint32_t position = take_slot(asked);
+    lower_credit(asked, position);
+    return wire::Errand::make(reinterpret_cast<std::uintptr_t>(asked.ring + asked.shape.packet_at(position)),
+                              asked.shape.duos, asked.shape.tag(position), type, false);
+  }
+
+  template <class Message>
+  PERCH_DEVICE void put(wire::End& outlet, std::uint32_t type, const Message& message,
+                        wire::Errand errand) const {
+    constexpr Shape shape = Cargo<Message>::shape;
+    std::byte* const memory = outlet.ring;
+    const wire::RingShape ring = outlet.shape;
+    const std::uint32_t position = take_slot(outlet);
+    const auto bytes = static_cast<std::uint32_t>(shape.is_run ? run_bytes(message) : shape.bytes);
+    const bool in_parcel = shape.is_run ? ring.has_parcels() : !shape.fits(wire::max_letter_bytes);
+    if (in_parcel) pack(message, memory + ring.parcel_at(position));
+    if (Ordered || in_parcel) {
+      crew_.sync();
+      release_to(ring.site == wire::Site::Host);
+    }
+
+    WordPair* const packet = as<WordPair>(memory + ring.packet_at(position));
+    const auto write = [&](std::uint32_t at, wire::Triple triple) {
+      backend::store_pair(packet + at, triple.duo(ring.tag(position)));
+    };
+    const wire::Triple head = wire::Label::make(type, bytes).head(errand);
+    if constexpr (shape.is_run) {
+      const Team team = crew_.team();
+      PERCH_DETAIL_ROLLED
+      for (std::uint32_t at = team.rank; at < ring.duos; at += team.size) {
+        const wire::Triple part = triple_of(message.data(), in_parcel || at == 0 ? 0 : bytes, at - 1);
+        write(at, at == 0 ? head : part);
+      }
+    } else {
+      constexpr std::uint32_t filled = shape.fits(wire::max_letter_bytes) ? wire::duos_for(shape.bytes) : 1;
+      write(0, head);
+      if constexpr (filled > 1) {
+        wire::Triple body[filled - 1] = {};  // NOLINT(*-avoid-c-arrays)
+        __builtin_memcpy(body, static_cast<const void*>(&message), sizeof(Message));
+        for (std::uint32_t at = 1; at < filled; ++at) write(at, body[at - 1]);
+      }
+      if (ring.duos > filled) [[unlikely]] {
+        PERCH_DETAIL_ROLLED
+        for (std::uint32_t at = filled; at < ring.duos; ++at) write(at, {});
+      }
+    }
+    lower_credit(outlet, position);
+  }
+
+  template <class Message>
+  PERCH_DEVICE void pack(const Message& message, std::byte* parcel) const {
+    if constexpr (Cargo<Message>::shape.is_run) {
+      // The copy reads the run as another type, which a compiler could move across the handler's own stores.
+      asm volatile("" ::: "memory");
+      crew_.team().copy(reinterpret_cast<const std::byte*>(message.data()), parcel,
+                        static_cast<std::uint32_t>(message.size_bytes()));
+      asm volatile("" ::: "memory");
+    } else {
+      new (parcel) Message(message);
+    }
+  }
+
+  // It is zeros past the run's end.
+  template <class T>
+  [[nodiscard]] PERCH_DEVICE static wire::Triple triple_of(const T* run, std::uint32_t bytes,
+                                                           std::uint32_t index) {
+    constexpr std::uint32_t step = alignof(T) < 4 ? alignof(T) : 4;
+    const auto word = [&](std::uint32_t from) {
+      std::uint32_t whole = 0;
+      for (std::uint32_t at = 0; at < 4; at += step) {
+        std::uint32_t part = 0;
+        if (from + at < bytes)
+          __builtin_memcpy(
+              &part, __builtin_assume_aligned(reinterpret_cast<const std::byte*>(run) + from + at, step),
+              step);
+        whole |= part << 8 * at;
+      }
+      return whole;
+    };
+    const std::uint32_t first = index * std::uint32_t{sizeof(wire::Triple)};
+    return {word(first), word(first + 4), word(first + 8)};
+  }
+
+  Office office_;
+  Crew crew_;
+};
+
+}  // namespace perch::detail
