@@ -20,8 +20,8 @@ constexpr std::chrono::microseconds turn_length{100};
 constexpr std::chrono::microseconds unwatched_idle_limit{50};
 // How often an idle block with K2K reads its doorbell, and reports its letters.
 constexpr std::chrono::microseconds check_in_interval{8};
-// A round's barrier and clock cost about as much as one poll, and this many take a few microseconds.
-constexpr std::uint32_t polls_in_a_round = 24;
+// Reading the clock holds up the next poll. This many take a few microseconds.
+constexpr std::uint32_t polls_between_looks = 24;
 
 std::uint64_t to_ticks(std::chrono::nanoseconds length, const DeviceInfo& device) {
   const double ticks =
@@ -56,7 +56,7 @@ Fitting::Fitting(Runtime& runtime, std::string_view name, const Blueprint& bluep
                           options.enable_k2k ? shared_bytes_for_k2k(blueprint, options, ring) : 0);
   if (options.enable_k2k) {
     post = lay_out_post(blueprint, options, ring, shared, available);
-    post.polls = device.shares_host_cores ? 1 : polls_in_a_round;
+    post.polls = device.shares_host_cores ? 1 : polls_between_looks;
     post.check_in_ticks = to_ticks(check_in_interval, device.info);
   }
   room = runtime.room().blocks(*blueprint.entry, config());

@@ -92,6 +92,8 @@ void Keeper::launch(std::unique_lock<std::mutex>& lock, Tenant& tenant) {
   tenant.handled_when_due.clear();
   // A launch can be held up for long, and the lease has not been running meanwhile.
   tenant.launched_at = Clock::now();
+  // The term before has entered, which it could not have on a lost device.
+  if (succeeds_another) checked_at_ = tenant.launched_at;
   if (succeeds_another) tenant.ask(wire::leave(term - 1), tenant.launched_at);
 }
 

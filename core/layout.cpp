@@ -55,6 +55,8 @@ wire::Post lay_out_seats(const Blueprint& blueprint, const LaunchOptions& option
   wire::Post post{};
   post.layout = lay_out_table(options);
   post.seat = wire::seat_shape(shape.duos, blueprint.extents.reply_bytes > 0);
+  post.max_bytes = shape.max_bytes;
+  post.log2_capacity = shape.log2_capacity;
   post.has_parcels = shape.has_parcels();
   const std::uint32_t most =
       blueprint.scope == Scope::Thread ? wire::max_seats_at_thread_scope : wire::max_seats;
@@ -73,11 +75,8 @@ wire::RingShape ring_shape_for(const Extents& extents, std::size_t capacity, std
   wire::RingShape shape{};
   shape.max_bytes = extents.accepts_run ? narrow(max_message_bytes) : extents.message_bytes;
   const std::uint32_t duos = wire::duos_for(shape.has_parcels() ? extents.letter_bytes : shape.max_bytes);
-  // A short packet lies within one cache line, and a long one starts a sector.
-  constexpr std::uint32_t duos_in_a_line = 8;
   shape.duos = static_cast<std::uint8_t>(duos);
-  shape.stride =
-      static_cast<std::uint8_t>(duos <= duos_in_a_line ? std::bit_ceil(duos) : wire::round_up(duos, 2U));
+  shape.stride = static_cast<std::uint8_t>(wire::stride_of(duos));
   shape.log2_capacity = static_cast<std::uint8_t>(std::countr_zero(capacity));
   return shape;
 }

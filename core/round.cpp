@@ -191,7 +191,7 @@ Clock::duration Keeper::Round::stay_of(const Tenant& tenant) const {
   Clock::duration lease = tenant.actor->options().lease;
   if (crowded_ || host_is_waiting_) lease = std::min<Clock::duration>(lease, LaunchOptions{}.lease);
   // Much more than a century would overflow the clock.
-  return lease > std::chrono::years(100) ? forever : lease - lease / 10;
+  return lease > std::chrono::years(100) ? forever : lease - lease / 16;
 }
 
 // A term that is nearly over counts as over, so that one wake-up renews many.

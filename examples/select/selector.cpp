@@ -92,14 +92,21 @@ struct alignas(16) Four {
 
 // Eight lanes share four pools, and each takes four heads, so that every load feeds four dot products.
 struct Score {
-  static constexpr unsigned max_block_size = 256;
+  static constexpr unsigned max_block_size = 128;
   static constexpr unsigned lanes = 8;
   static constexpr unsigned pools_each = 4;
   static constexpr unsigned heads_each = heads / lanes;
   static constexpr unsigned threads_per_pool = lanes / pools_each;
   static constexpr unsigned fours = channels / 4;
-  // The query by channel and then by head, with a spare place that keeps its writers on different banks.
-  using Query = std::array<std::array<Four, heads + 1>, fours>;
+  static constexpr unsigned pools_in_block = max_block_size / threads_per_pool;
+
+  // Rows of channels. Each has a spare place, which keeps lanes that read different rows on different banks.
+  template <unsigned Count>
+  using Rows = std::array<std::array<Four, fours + 1>, Count>;
+  struct Shared {
+    Rows<heads> query;
+    Rows<pools_in_block> keys;
+  };
 
   Queries queries;
   const Four* query_values;
@@ -110,30 +117,53 @@ struct Score {
 
   PERCH_DEVICE void operator()(LaunchContext& ctx) const {
     const Queries::Row row = queries.of(ctx, ctx.extent() / threads_per_pool);
-    if (ctx.block_idx().x * (max_block_size / threads_per_pool) >= row.pools) return;
-    Query& query = ctx.shared<Query>()[0];
-    for (unsigned at = ctx.thread_rank(); at < heads * fours; at += max_block_size)
-      query[at % fours][at / fours] = query_values[row.index * heads * fours + at];
+    const auto first = static_cast<std::uint32_t>(ctx.block_idx().x * pools_in_block);
+    if (first >= row.pools) return;
+    Shared& shared = ctx.shared<Shared>()[0];
+    const auto keys = fetch<pools_in_block>(ctx, pool_keys + std::uint64_t{first} * fours, row.pools - first);
+    keep(ctx, fetch<heads>(ctx, query_values + row.index * heads * fours, heads), shared.query.data());
+    keep(ctx, keys, shared.keys.data());
+    const unsigned lane = ctx.lane() % lanes;
+    std::array<float, heads_each> own_weights{};
+    for (unsigned h = 0; h < heads_each; ++h)
+      own_weights[h] = weights[row.index * heads + (h * lanes + lane)];
     ctx.sync_block();
 
-    const unsigned lane = ctx.lane() % lanes;
-    const auto first = static_cast<std::uint32_t>(ctx.global_idx().x / lanes * pools_each);
+    const auto pool = [&](unsigned p) { return p * (max_block_size / lanes) + ctx.thread_rank() / lanes; };
     std::array<std::array<float, heads_each>, pools_each> dots{};
     for (unsigned four = 0; four < fours; ++four) {
       for (unsigned p = 0; p < pools_each; ++p) {
-        const Four key = pool_keys[std::uint64_t{std::min(first + p, row.pools - 1)} * fours + four];
+        const Four key = shared.keys[pool(p)][four];
         for (unsigned h = 0; h < heads_each; ++h)
-          dots[p][h] = key.dot(query[four][h * lanes + lane], dots[p][h]);
+          dots[p][h] = key.dot(shared.query[h * lanes + lane][four], dots[p][h]);
       }
     }
     for (unsigned p = 0; p < pools_each; ++p) {
       float sum = 0;
-      for (unsigned h = 0; h < heads_each; ++h)
-        sum += weights[row.index * heads + std::uint64_t{h} * lanes + lane] * fmaxf(dots[p][h], 0);
+      for (unsigned h = 0; h < heads_each; ++h) sum += own_weights[h] * fmaxf(dots[p][h], 0);
       for (unsigned distance = 1; distance < lanes; distance *= 2)
         sum += ctx.shuffle(sum, ctx.lane() ^ distance);
-      if (lane == p && first + p < row.pools) scores[row.index * stride + first + p] = sum / sqrtf(channels);
+      if (lane == p && first + pool(p) < row.pools)
+        scores[row.index * stride + first + pool(p)] = sum / sqrtf(channels);
     }
+  }
+
+  // A thread's part of `Count` rows, of which the first `present` exist. All its loads are in flight at once.
+  template <unsigned Count>
+  PERCH_DEVICE static std::array<Four, Count * fours / max_block_size> fetch(const LaunchContext& ctx,
+                                                                             const Four* rows,
+                                                                             std::uint32_t present) {
+    std::array<Four, Count * fours / max_block_size> part{};
+    for (unsigned k = 0; k < part.size(); ++k) {
+      const unsigned at = k * max_block_size + ctx.thread_rank();
+      if (at / fours < present) part[k] = rows[at];
+    }
+    return part;
+  }
+  PERCH_DEVICE static void keep(const LaunchContext& ctx, const auto& part,
+                                std::array<Four, fours + 1>* rows) {
+    for (unsigned k = 0; k < part.size(); ++k)
+      rows[k * (max_block_size / fours) + ctx.thread_rank() / fours][ctx.thread_rank() % fours] = part[k];
   }
 };
 
@@ -244,7 +274,7 @@ void Selector::select(perch::Stream& stream, const perch::LaunchExtent& tokens) 
   const std::uint64_t height = std::min<std::uint64_t>(rows_, device_.limits().max_grid_dim.y);
   const perch::Dim3 rows(1, height, (rows_ + height - 1) / height);
 
-  stream.launch(pools.times(Score::threads_per_pool), {rows, Score::max_block_size, 1, sizeof(Score::Query)},
+  stream.launch(pools.times(Score::threads_per_pool), {rows, Score::max_block_size, 1, sizeof(Score::Shared)},
                 Score{queries, reinterpret_cast<const Four*>(queries_.data()), weights_.data(),
                       reinterpret_cast<const Four*>(pool_keys_.data()), scores_.data(), stride});
   stream.launch(pools.div_ceil(tile_size / TopK::threads), {rows, TopK::threads, 1, sizeof(TopK)},

@@ -75,6 +75,11 @@ constexpr std::uint32_t duos_for(std::uint32_t message_bytes) {
   return 1 + (message_bytes + std::uint32_t{sizeof(Triple)} - 1) / std::uint32_t{sizeof(Triple)};
 }
 
+// A short packet lies within one cache line, and a long one starts a sector.
+constexpr std::uint32_t stride_of(std::uint32_t duos) {
+  return duos <= 8 ? std::bit_ceil(duos) : round_up(duos, 2U);
+}
+
 // A reply is at most `max_packet_bytes`, but is read in whole triples or sextets.
 inline constexpr std::uint32_t max_reply_room = (duos_for(max_packet_bytes) - 1) * sizeof(Triple);
 
@@ -228,7 +233,7 @@ struct alignas(max_alignment) Letter {
 constexpr SeatShape seat_shape(std::uint32_t duos, bool has_reply) {
   const auto reply =
       round_up(static_cast<std::uint32_t>(sizeof(Letter) + (duos - 1) * sizeof(Triple)), max_alignment);
-  return {static_cast<std::uint32_t>(std::bit_width(duos - 1)), duos, reply,
+  return {static_cast<std::uint32_t>(std::bit_width(duos - 1)), duos, stride_of(duos), reply,
           has_reply ? round_up(reply + max_reply_room, max_alignment) : reply};
 }
 
@@ -245,13 +250,15 @@ struct Verdict {
 // What the block learns at a round's barrier.
 struct alignas(max_alignment) Roll {
   std::int32_t room;  // For the sends of this turn. It is negative if the first warp must be consulted.
+  std::uint32_t vigil_is_over;
   std::array<std::uint32_t, 2> seats;  // A bit for each that has a letter. Only halves have native atomics.
 };
 
 // What a block's first warp knows of its term.
 struct alignas(max_alignment) Books {
-  std::uint64_t now;                     // At the start of this round.
-  std::uint64_t turn_began, idle_since;  // Of the last turn.
+  std::uint64_t now;        // At the start of this round.
+  std::uint64_t last_turn;  // How long it took.
+  std::uint64_t idle_since;
   std::uint64_t busy_until, idle_until;  // Either makes it due to be consulted.
   std::uint64_t lease_ends;
   std::uint64_t checked_in_at;
@@ -262,6 +269,7 @@ struct alignas(max_alignment) Books {
   std::uint32_t looked_at;    // Inlets, in vain, since the last turn.
   std::uint32_t other_start;  // Where the sweep is while the fair order is followed, and the other way round.
   std::uint32_t tightest_outlet;
+  bool has_turned;  // Since the Courier was last consulted.
   bool is_sweeping;
   bool lacks_credit;  // The tightest outlet has no room for a handler's sends.
   bool host_waits;    // The host had the last turn for which there was room, so the inlets have the next.

@@ -228,7 +228,7 @@ struct TableLayout {
 
 // The lanes that read one packet, and the shared memory to which they bring it.
 struct SeatShape {
-  std::uint32_t log2_lanes, duos;
+  std::uint32_t log2_lanes, duos, ring_stride;
   std::uint32_t reply, stride;  // From the start of a Letter.
 };
 
@@ -243,7 +243,8 @@ struct Post {
   std::uint32_t generation, slot;    // Of the kernel's own Name.
   SeatShape seat;
   std::uint32_t seats;
-  std::uint32_t polls;  // In a round, if one warp has all the inlets.
+  std::uint32_t max_bytes, log2_capacity;  // As in its inlets' RingShape.
+  std::uint32_t polls;                     // Between two looks at the clock, in a vigil.
   bool has_parcels;
   std::uint64_t check_in_ticks;
 };

@@ -24,13 +24,6 @@ struct Window {
   std::uint32_t size;
 };
 
-// What has happened since the Courier was last consulted.
-struct Report {
-  std::uint32_t start;          // The first seat's inlet in this round.
-  std::uint32_t letters = 0;    // Handled.
-  std::uint32_t looked_at = 0;  // Inlets, in vain, since the last of those.
-};
-
 template <class Handler>
 class Courier {
   using Protocol = detail::Protocol<Handler>;
@@ -69,12 +62,11 @@ class Courier {
   // ---- Every lane of the first warp calls these ----
 
   // Leaves a Verdict on the letters that these seats have.
-  PERCH_DEVICE void decide(Seats arrived, Report report, std::uint64_t next) {
+  PERCH_DEVICE void decide(Seats arrived, std::uint32_t start, std::uint64_t next) {
     books_ = counter().books;
     credit_ = counter().credit;
-    if (report.letters > 0 || counter().verdict.backlog > 0) note_turns(report.letters);
-    books_.looked_at = least(books_.looked_at + report.looked_at, office_.head().inlets + 1U);
-    const wire::Verdict verdict = judge(arrived, report.start, next);
+    if (books_.has_turned) note_turns();
+    const wire::Verdict verdict = judge(arrived, start, next);
     const bool is_idle = verdict.turn == Turn::Letters && verdict.taken == 0;
     // A block that shares the host's cores is woken only by the host, so it looks again ever less often.
     const std::uint64_t interval = term().post.check_in_ticks;
@@ -167,13 +159,11 @@ class Courier {
   }
 
   // A turn that outlasts a lease is the last before the Courier is consulted.
-  PERCH_DEVICE void note_turns(std::uint32_t letters) {
-    if (thread_.lane() == 0 && books_.idle_since - books_.turn_began > term().lease_ticks)
-      ++desk_.ledge.overruns;
-    books_.handled += letters;
-    books_.looked_at = 0;
+  PERCH_DEVICE void note_turns() {
+    if (thread_.lane() == 0 && books_.last_turn > term().lease_ticks) ++desk_.ledge.overruns;
     books_.has_served = books_.has_news = true;
-    books_.is_blocked = books_.refuses_answer = books_.said_stalled = books_.may_seem_stalled = false;
+    books_.has_turned = books_.is_blocked = books_.refuses_answer = books_.said_stalled =
+        books_.may_seem_stalled = false;
   }
 
   [[nodiscard]] PERCH_DEVICE wire::Verdict give_host(std::int32_t backlog, std::uint32_t start) {

@@ -3,10 +3,14 @@
 // In a round every seat polls its inlet, and then the block meets. Usually it goes straight on to handle all
 // that came. Only if room is short or something is due does it consult the Courier, in the first warp.
 //
+// A warp runs an instruction every five cycles or so, and a round has hundreds. So where letters keep coming
+// from one inlet, and one warp can watch them all, the block keeps a vigil: a loop that can only take the
+// next.
+//
 // Invariants
-//  1. Every round has at least two barriers. The roll and its `room` are written before the first, and read
-//     before the second. The credit changes only between the first and the last, and is read outside them.
-//  2. An inlet's position is moved by its seat after the turn. A barrier follows if the seats change inlets.
+//  1. Every round has at least two barriers. The roll is written before the first, and read before the
+//     second. The credit changes only between the first and the last, and is read outside them.
+//  2. An inlet's position is moved by its seat after the turn. A barrier lies between that and another's use.
 #pragma once
 
 #include <cstddef>
@@ -15,6 +19,7 @@
 #include "perch/device/courier.hpp"
 #include "perch/device/dispatch.hpp"
 #include "perch/device/seat.hpp"
+#include "perch/device/timekeeper.hpp"
 
 namespace perch::detail {
 
@@ -39,24 +44,32 @@ class LetterLoop {
         mailer_(mailer) {}
 
   PERCH_DEVICE void sign_on(std::uint64_t next, std::uint64_t began) const {
-    Seat(thread_, office_).clear();
     if (thread_.thread_rank() == 0) courier().sign_on(next, began);
     thread_.sync_block();
   }
 
   // Returns how many messages to take from the host, or zero to leave.
   [[nodiscard]] PERCH_DEVICE std::uint32_t serve(std::uint64_t next) const {
-    for (;;) {
-      const Report report = follow_routine();
-      if (first_thread() == 0) courier().decide(Seats::on(counter().roll), report, next);
+    if (thread_.thread_rank() == 0 && counter().verdict.backlog > 0)
+      Timekeeper::note_host_turn(thread_, office_);
+    Streak streak;
+    for (wire::Verdict verdict{0, counter().verdict.next_start, counter().verdict.next_start, 0, {}};;) {
       thread_.sync_block();
-      if (thread_.thread_rank() == 0) counter().roll = {};
-      if (counter().verdict.turn == wire::Verdict::Turn::Host) return counter().verdict.backlog;
+      if (follow_routine(verdict, streak)) {
+        thread_.sync_block();
+        keep_vigil(verdict.start, streak.seats.first());
+        continue;
+      }
+      if (in_first_warp()) courier().decide(Seats::on(counter().roll), verdict.start, next);
+      thread_.sync_block();
+      verdict = counter().verdict;
+      streak.may_keep_vigil = counter().books.busy_until != 0;
+      if (verdict.turn == wire::Verdict::Turn::Host) return verdict.backlog;
     }
   }
 
   PERCH_DEVICE void sign_off(std::uint64_t next) const {
-    if (first_thread() == 0) courier().sign_off(next);
+    if (in_first_warp()) courier().sign_off(next);
   }
 
  private:
@@ -64,84 +77,143 @@ class LetterLoop {
   // and the turn after that reads the clock on every pass.
   static constexpr std::uint32_t passes_between_looks = 4;
 
-  // Carries out the last verdict, and goes on with rounds until one needs the Courier. That is outside this
-  // loop, so that the loop has the registers to itself.
-  [[nodiscard]] PERCH_DEVICE Report follow_routine() const {
+  // The seats of the last turn, and whether the one before had the same.
+  struct Streak {
+    Seats seats{};
+    bool is_repeated = false;
+    bool may_keep_vigil = true;  // A round lies between two.
+  };
+
+  // Carries out a verdict, and goes on with rounds. Returns true for a vigil, or false for the Courier, with
+  // the verdict's `start` where the seats are. Both are outside this loop, so that it has the registers to
+  // itself.
+  [[nodiscard]] PERCH_DEVICE bool follow_routine(wire::Verdict& verdict, Streak& streak) const {
     const Window window(office_);
-    const Seat seat(thread_, office_);
-    const std::uint32_t first_seat = first_thread() >> shape().log2_lanes;
+    const std::uint32_t first_seat = thread_.shuffle(rank_, 0) >> shape().log2_lanes;
     const bool has_inlets = first_seat < window.size;
-    const bool has_all_inlets = first_seat == 0 && window.size == window.inlets &&
-                                thread_.block_size() >= shape().duos &&
-                                window.size << shape().log2_lanes <= thread_.warp_size();
-    bool must_deny_stall =
-        thread_.thread_rank() + 1 == thread_.block_size() && counter().books.may_seem_stalled;
-    Report report{counter().verdict.start};
-    std::uint32_t next_start = counter().verdict.next_start;
-    Seats taken = Seats::of(counter().verdict.taken);
+    const bool fits_one_warp =
+        window.size == window.inlets &&
+        window.size << shape().log2_lanes <= least(thread_.warp_size(), thread_.block_size());
+    const std::uint32_t index = rank_ >> shape().log2_lanes;
+    Seat seat(thread_, office_, rank_, window.after(verdict.start, index), index < window.size);
+    Timekeeper timekeeper(thread_, office_);
+    bool must_deny_stall = denies_stalls();
+    if (rank_ == 0) counter().roll = {};
+
+    Seats taken = Seats::of(verdict.taken);
     Seats on_roll{};
+    std::uint32_t next_start = verdict.next_start;
+    bool wants_vigil = false;
     for (std::uint32_t patience = 1;; patience = passes_between_looks) {
-      bool had_turn = patience == 1 && counter().verdict.backlog > 0;
       if (taken.is_empty()) {
         thread_.sync_block();
-        if (patience != 1) report.looked_at += window.size;
       } else {
         if (must_deny_stall) [[unlikely]]
           courier().deny_stall();
         must_deny_stall = false;
-        if (const Seats rest = handle(taken, patience); !rest.is_empty()) [[unlikely]] {
+        if (const Seats rest = handle(taken, patience, timekeeper); !rest.is_empty()) [[unlikely]] {
           taken = taken.without(rest);
-          next_start = window.after(report.start, rest.first());
+          next_start = window.after(verdict.start, rest.first());
         }
-        if (has_inlets) seat.finish(window.after(report.start, seat.index()), taken, desk_.ledge);
-        if (next_start != report.start) thread_.sync_block();
-        report.letters += taken.count();
-        report.looked_at = 0;
-        had_turn = true;
+        if (taken.has(index)) seat.finish(desk_.ledge);
+        thread_.sync_warp();
+        streak = {taken, taken.bits == streak.seats.bits, true};
       }
-      report.start = next_start;
+      const bool is_due = first_seat == 0 && timekeeper.is_due(taken.count());
+      if (next_start != verdict.start) {
+        thread_.sync_block();
+        seat.move_to(window.after(next_start, index), index < window.size);
+        verdict.start = next_start;
+        streak.is_repeated = false;
+      }
       next_start = window.after(next_start, window.size);
+      wants_vigil = fits_one_warp && streak.is_repeated && streak.may_keep_vigil &&
+                    streak.seats.without_first().is_empty();
+      if (wants_vigil) break;
 
-      const std::int32_t room = first_seat == 0 ? count_room(had_turn) : -1;
-      // Such a warp need not come to the barrier after each poll, nor wait to read the roll.
-      const bool knows_all = has_all_inlets && room >= static_cast<std::int32_t>(window.size) * charge;
+      if (rank_ == 0) counter().roll.room = is_due || counter().credit < charge ? -1 : counter().credit;
       if (has_inlets) {
-        taken = Seats::of(seat.watch(window.after(report.start, seat.index()), seat.index() < window.size,
-                                     knows_all ? office_.post().polls : 1)
-                          << first_seat);
-        if (thread_.lane() == 0)
-          Seats{taken.bits ^ on_roll.bits}.toggle_on(office_.scattered(counter().roll));
-        on_roll = taken;
+        const Seats own = Seats::of(seat.watch() << first_seat);
+        if (rank_ % thread_.warp_size() == 0)
+          Seats{own.bits ^ on_roll.bits}.toggle_on(office_.scattered(counter().roll));
+        on_roll = own;
       }
       thread_.sync_block();
-      if (knows_all) continue;
       const wire::Roll roll = counter().roll;
       taken = Seats::on(roll);
-      if (static_cast<std::int32_t>(taken.count()) * charge > roll.room) return report;
+      if (static_cast<std::int32_t>(taken.count()) * charge > roll.room) break;
+      if (taken.is_empty()) timekeeper.note_vain_look(window.size);
     }
+    if (rank_ == 0) timekeeper.write_up();
+    thread_.sync_warp();
+    streak.may_keep_vigil = false;
+    verdict = {0, verdict.start, verdict.start, 0, {}};
+    return wants_vigil;
   }
 
-  // The first warp keeps the time. Returns Roll::room, which it has set.
-  [[nodiscard]] PERCH_DEVICE std::int32_t count_room(bool had_turn) const {
-    wire::Books& books = counter().books;
-    std::int32_t room = 0;
-    if (thread_.lane() == 0) {
-      const std::uint64_t now = thread_.ticks();
-      const std::int32_t credit = counter().credit;
-      if (had_turn) {
-        books.turn_began = books.now;
-        books.idle_since = now;
-        books.idle_until = now + office_.post().check_in_ticks;
+  // Takes the letters of one seat, until another has one or a round is due.
+  PERCH_DEVICE void keep_vigil(std::uint32_t start, std::uint32_t favourite) const {
+    const Window window(office_);
+    const bool is_first_warp = in_first_warp();
+    // A lane with no other block's inlet to watch reads what one of the favourite's lanes does.
+    const std::uint32_t index = rank_ >> shape().log2_lanes;
+    const bool is_sentinel =
+        index != favourite && index < window.size && window.after(start, index) >= wire::own_links;
+    const std::uint32_t own = is_sentinel ? index : favourite;
+    const std::uint64_t expected = thread_.ballot(!is_sentinel);
+    const bool finishes = index == favourite;
+    Seat seat(thread_, office_, own << shape().log2_lanes | (rank_ & ((1U << shape().log2_lanes) - 1)),
+              window.after(start, own), true);
+    // The block's own links are not polled. Each is empty for as long as its outlet is where its inlet was.
+    const std::uint32_t own_link = rank_ % wire::own_links;
+    const bool minds_own_link = own_link != window.after(start, favourite);
+    const std::uint32_t own_handled = office_.inlets()[own_link].position;
+    wire::Letter& letter = office_.letter(favourite, shape());
+    Timekeeper timekeeper(thread_, office_);
+    bool must_deny_stall = denies_stalls();
+
+    for (std::uint32_t letters = 0;; letters = 1) {
+      bool goes_on = false;
+      if (is_first_warp) {
+        const auto aim = seat.aim();
+        const bool must_stop = counter().credit < charge ||
+                               (minds_own_link && office_.outlets()[own_link].position != own_handled);
+        for (; !thread_.warp_any(timekeeper.is_due(letters) || must_stop); letters = 0) {
+          std::uint64_t come = 0;
+          std::uint32_t polls = office_.post().polls;
+          do {
+            come = thread_.ballot(aim.poll());
+          } while (come != expected && (come & ~expected) == 0 && --polls > 0);
+          goes_on = come == expected;
+          if (polls > 0) break;
+          timekeeper.note_vain_look(window.size);
+        }
+        if (goes_on)
+          seat.acquire();
+        else if (rank_ == 0)
+          counter().roll.vigil_is_over = 1;
       }
-      books.now = now;
-      const bool is_due = now >= books.busy_until || (!had_turn && now >= books.idle_until);
-      counter().roll.room = room = is_due || credit < charge ? -1 : credit;
+      thread_.sync_block();
+      if (is_first_warp ? !goes_on : counter().roll.vigil_is_over != 0) break;
+      if (must_deny_stall) [[unlikely]]
+        courier().deny_stall();
+      must_deny_stall = false;
+      if (dispatcher_.group_rank() == 0) handle(letter);
+      thread_.sync_block();
+      if (is_first_warp) {
+        if (finishes)
+          seat.finish(desk_.ledge);
+        else if (!is_sentinel)
+          seat.skip();
+        thread_.sync_warp();
+      }
     }
-    return thread_.shuffle(room, 0);
+    if (rank_ == 0) timekeeper.write_up();
   }
 
   // Ends with a barrier. Returns those that it did not get to before the turn was over.
-  [[nodiscard]] PERCH_DEVICE Seats handle(Seats rest, std::uint32_t patience) const {
+  [[nodiscard]] PERCH_DEVICE Seats handle(Seats rest, std::uint32_t patience,
+                                          const Timekeeper& timekeeper) const {
     for (std::uint32_t passes = 1;; ++passes) {
       const std::uint32_t first = rest.first();
       const std::uint32_t seat = first + dispatcher_.group_rank();
@@ -151,8 +223,7 @@ class LetterLoop {
       if (rest.is_empty()) break;
       if ((passes & (patience - 1)) != 0)
         thread_.sync_block();
-      else if (thread_.block_any(thread_.thread_rank() == 0 &&
-                                 thread_.ticks() - counter().books.now >= office_.term().turn_ticks))
+      else if (thread_.block_any(rank_ == 0 && timekeeper.is_turn_over()))
         return rest;
     }
     thread_.sync_block();
@@ -172,10 +243,12 @@ class LetterLoop {
         0, mailer_.next(letter.errand));
   }
 
-  // Of this warp. A compiler knows that a shuffle gives every lane the same, and so that none strays.
-  [[nodiscard]] PERCH_DEVICE std::uint32_t first_thread() const {
-    return thread_.shuffle(thread_.thread_rank(), 0);
+  // The last thread's warp is the least likely to be in a hurry.
+  [[nodiscard]] PERCH_DEVICE bool denies_stalls() const {
+    return rank_ + 1 == thread_.block_size() && counter().books.may_seem_stalled;
   }
+  // A compiler knows that this shuffle gives every lane the same, and so that none strays.
+  [[nodiscard]] PERCH_DEVICE bool in_first_warp() const { return thread_.shuffle(rank_, 0) == 0; }
   [[nodiscard]] PERCH_DEVICE wire::SeatShape shape() const { return Seat::shape(office_); }
   [[nodiscard]] PERCH_DEVICE wire::Counter& counter() const { return office_.counter(); }
   [[nodiscard]] PERCH_DEVICE Courier<Handler> courier() const { return {thread_, office_, queues_, desk_}; }
@@ -186,6 +259,8 @@ class LetterLoop {
   wire::Desk& desk_;
   Dispatcher<Handler> dispatcher_;
   Mailer<Protocol::scope>& mailer_;
+  // Hidden from nvcc, which would otherwise read it again from a slow special register.
+  std::uint32_t rank_ = thread_.shuffle(thread_.thread_rank(), thread_.lane());
 };
 
 }  // namespace perch::detail

@@ -52,14 +52,13 @@ struct Seats {
   }
 };
 
-// One thread's part in a seat. Every thread of the block has one, and makes each call.
+// One thread's part in a seat.
 template <class Handler>
 class Seat {
   using Protocol = detail::Protocol<Handler>;
   using Seats = detail::Seats<Protocol::scope>;
 
   static constexpr bool is_ordered = Protocol::ordering == Ordering::ReleaseAcquire;
-  static constexpr std::uint32_t no_tag = 2;
 
  public:
   // Only a run leaves these two to be settled at run time.
@@ -76,93 +75,114 @@ class Seat {
     return label.type() == wire::Label::lost ? Protocol::template find<Unanswered>() : label.type();
   }
 
-  PERCH_DEVICE Seat(const LaunchContext& thread, const Office& office) : thread_(thread), office_(office) {}
-
-  [[nodiscard]] PERCH_DEVICE std::uint32_t index() const {
-    return thread_.thread_rank() >> shape().log2_lanes;
+  // One that is not wanted watches nothing.
+  PERCH_DEVICE Seat(const LaunchContext& thread, const Office& office, std::uint32_t rank,
+                    std::uint32_t inlet, bool is_wanted)
+      : thread_(thread), office_(office), rank_(rank) {
+    move_to(inlet, is_wanted);
   }
 
-  PERCH_DEVICE void clear() const {
-    if (index() < office_.post().seats && place() == 0) letter().outcome = {};
+  PERCH_DEVICE void move_to(std::uint32_t inlet, bool is_wanted) {
+    is_wanted_ = is_wanted;
+    inlet_ = is_wanted ? inlet : wire::self_link;
+    const wire::End& end = office_.inlets()[inlet_];
+    ring_ = end.ring;
+    position_ = end.position;
   }
 
-  // Polls the inlet's next slot until some seat of this warp has a letter, or `polls` times. Returns those
-  // that have one, counted from the warp's first.
-  [[nodiscard]] PERCH_DEVICE std::uint64_t watch(std::uint32_t inlet, bool is_wanted,
-                                                 std::uint32_t polls) const {
-    if (!is_wanted) inlet = 0;
-    const wire::End end = office_.inlets()[inlet];
+  // This lane's duo of the inlet's next packet, and where it goes on chip.
+  struct Aim {
+    WordPair* from;
+    wire::Triple* to;
+    std::uint32_t tag;
+
+    // Returns whether it has come. What it leaves on chip before then is of no account.
+    [[nodiscard]] PERCH_DEVICE bool poll() const {
+      const WordPair duo = backend::load_pair(from);
+      *to = wire::Triple::in(duo);
+      return wire::Triple::is_tagged(duo, tag);
+    }
+  };
+
+  // Also readies the letter.
+  [[nodiscard]] PERCH_DEVICE Aim aim() const {
+    const wire::RingShape ring = ring_shape();
+    if (is_wanted_ && place() == 0) {
+      letter().outcome = {};
+      if (has_parcels(office_)) letter().parcel = ring_ + ring.parcel_at(position_);
+    }
+    const std::uint32_t duo = least(place(), shape().duos - 1);
+    return {as<WordPair>(ring_ + ring.packet_at(position_)) + duo, triples() + duo, ring.tag(position_)};
+  }
+
+  // Returns the seats of this warp that have a letter, counted from its first.
+  [[nodiscard]] PERCH_DEVICE std::uint64_t watch() const {
     // A block knows when its own links are empty.
-    const std::uint32_t own_sent = office_.outlets()[least(inlet, wire::own_links - 1)].position;
-    const bool is_watching = is_wanted && (inlet >= wire::own_links || end.position != own_sent);
-    const std::uint32_t own_duo = least(place(), shape().duos - 1);
-    WordPair* const packet = as<WordPair>(end.ring + end.shape.packet_at(end.position));
-    std::uint32_t tag = is_watching ? end.shape.tag(end.position) : no_tag;
-    if (has_parcels(office_) && is_watching && place() == 0)
-      letter().parcel = end.ring + end.shape.parcel_at(end.position);
+    const std::uint32_t own_sent = office_.outlets()[least(inlet_, wire::own_links - 1)].position;
+    const Aim own = aim();
+    bool has_come = is_wanted_ && (inlet_ >= wire::own_links || position_ != own_sent) && own.poll();
     if (thread_.block_size() < shape().duos) [[unlikely]]
-      tag = has_rest(is_watching, packet, tag) ? tag : no_tag;
-
+      has_come = has_come && has_rest(own);
     // The warp's first lanes each judge one seat.
-    const std::uint32_t judged = thread_.lane() << shape().log2_lanes;
-    const bool is_judge = judged < thread_.lane_count();
-    const std::uint64_t judged_lanes = is_judge ? ~std::uint64_t{0} >> (64 - lanes()) << judged : 0;
-    std::uint64_t whole = 0;
-    WordPair duo{};
-    do {
-      backend::load_pair(is_watching, packet + own_duo, duo);
-      const std::uint64_t missing = thread_.ballot(!wire::Triple::is_tagged(duo, tag));
-      if (is_watching) triples()[own_duo] = wire::Triple::in(duo);
-      whole = thread_.ballot(is_judge && (missing & judged_lanes) == 0);
-    } while (whole == 0 && --polls > 0);
-    if ((is_ordered || has_parcels(office_)) && whole != 0) fence(std::memory_order::acquire);
+    const std::uint32_t judged = rank_ % thread_.warp_size() << shape().log2_lanes;
+    const std::uint64_t missing = thread_.ballot(!has_come);
+    const std::uint64_t whole =
+        thread_.ballot(judged < thread_.lane_count() && missing >> judged << (64 - lanes()) == 0);
+    if (whole != 0) acquire();
     return whole;
   }
 
-  // After the handlers and a barrier: answers the letter if it was taken, and gives its slot back.
-  PERCH_DEVICE void finish(std::uint32_t inlet, Seats taken, wire::Ledge& ledge) const {
-    const bool is_taken = taken.has(index());
-    wire::Letter& letter = office_.letter(is_taken ? index() : 0, shape());
-    wire::Outcome outcome{};
-    if (is_taken) {
-      outcome = letter.outcome;
-      if (letter.errand.is_owed() && !outcome.is_forwarded()) answer(letter.errand, outcome);
-    }
-    thread_.sync_warp();
-    if (is_taken && place() == 0) {
-      wire::End& end = office_.inlets()[inlet];
-      const AtomicRef freed(*as<std::uint32_t>(end.ring));
-      // A packet was all read before the barrier, but the handler may have left reads of a parcel in flight.
-      if (has_parcels(office_)) fence(std::memory_order::release);
-      freed.store(++end.position);
-      letter.outcome = {};
-      if (outcome.failed() && !outcome.is_forwarded()) [[unlikely]]
-        count_failure(outcome, ledge);
-    }
-    thread_.sync_warp();
+  PERCH_DEVICE void acquire() const {
+    if (is_ordered || has_parcels(office_)) fence(std::memory_order::acquire);
   }
+
+  // After its handler and a barrier: answers the letter, and gives its slot back. A warp barrier must follow.
+  PERCH_DEVICE void finish(wire::Ledge& ledge) {
+    const wire::Outcome outcome = letter().outcome;
+    const wire::Errand errand = letter().errand;
+    ++position_;
+    if (!outcome.is_forwarded() && (errand.is_owed() || outcome.failed())) {
+      if (errand.is_owed()) answer(errand, outcome);
+      if (place() == 0) count_failure(outcome, ledge);
+    }
+    // A packet was all read before the barrier, but the handler may have left reads of a parcel in flight.
+    if (has_parcels(office_)) fence(std::memory_order::release);
+    if (place() != 0) return;
+    office_.inlets()[inlet_].position = position_;
+    AtomicRef(*as<std::uint32_t>(ring_)).store(position_);
+  }
+
+  // For a lane that only reads along with the seat.
+  PERCH_DEVICE void skip() { ++position_; }
+
+  [[nodiscard]] PERCH_DEVICE std::uint32_t index() const { return rank_ >> shape().log2_lanes; }
+  [[nodiscard]] PERCH_DEVICE wire::Letter& letter() const { return office_.letter(index(), shape()); }
 
  private:
   [[nodiscard]] PERCH_DEVICE wire::SeatShape shape() const { return shape(office_); }
+  // All of a block's inlets have packets of one shape.
+  [[nodiscard]] PERCH_DEVICE wire::RingShape ring_shape() const {
+    return {office_.post().max_bytes,
+            0,
+            static_cast<std::uint8_t>(shape().ring_stride),
+            static_cast<std::uint8_t>(office_.post().log2_capacity),
+            {}};
+  }
   [[nodiscard]] PERCH_DEVICE std::uint32_t lanes() const { return 1U << shape().log2_lanes; }
-  [[nodiscard]] PERCH_DEVICE std::uint32_t place() const { return thread_.thread_rank() & (lanes() - 1); }
+  [[nodiscard]] PERCH_DEVICE std::uint32_t place() const { return rank_ & (lanes() - 1); }
   // A block may have fewer threads than a seat has lanes.
   [[nodiscard]] PERCH_DEVICE std::uint32_t lanes_present() const {
     return least(lanes(), thread_.block_size());
   }
-  [[nodiscard]] PERCH_DEVICE wire::Letter& letter() const { return office_.letter(index(), shape()); }
   [[nodiscard]] PERCH_DEVICE wire::Triple* triples() const {
     return as<wire::Triple>(reinterpret_cast<std::byte*>(&letter()) + offsetof(wire::Letter, label));
   }
 
   // Fetches the duos of lanes that the block lacks, if they have come.
-  [[nodiscard]] PERCH_DEVICE bool has_rest(bool is_watching, WordPair* packet, std::uint32_t tag) const {
+  [[nodiscard]] PERCH_DEVICE bool has_rest(Aim own) const {
     PERCH_DETAIL_ROLLED
-    for (std::uint32_t at = place() + lanes_present(); at < shape().duos; at += lanes_present()) {
-      WordPair duo{};
-      backend::load_pair(is_watching, packet + at, duo);
-      if (!wire::Triple::is_tagged(duo, tag)) return false;
-      triples()[at] = wire::Triple::in(duo);
+    for (std::uint32_t on = lanes_present(); place() + on < shape().duos; on += lanes_present()) {
+      if (!Aim{own.from + on, own.to + on, own.tag}.poll()) return false;
     }
     return true;
   }
@@ -191,6 +211,11 @@ class Seat {
 
   const LaunchContext& thread_;
   Office office_;
+  std::uint32_t rank_;
+  bool is_wanted_ = false;
+  std::uint32_t inlet_ = 0;
+  std::byte* ring_ = nullptr;
+  std::uint32_t position_ = 0;
 };
 
 }  // namespace perch::detail

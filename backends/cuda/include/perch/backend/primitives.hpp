@@ -109,13 +109,13 @@ __device__ void atomic_store(T* word, T value, std::memory_order order) {
     cuda::atomic_ref<T, cuda_scope<Reach>>(*word).store(value, cuda_order(order));
 }
 
-// The condition is the instruction's own. A branch round it would cost a polling warp more than the test.
-__device__ inline void load_pair(bool is_wanted, WordPair* pair, WordPair& into) {
-  asm volatile(
-      "{ .reg .pred wanted; setp.ne.u32 wanted, %3, 0; @wanted ld.relaxed.gpu.v2.u64 {%0, %1}, [%2]; }"
-      : "+l"(into.low), "+l"(into.high)
-      : "l"(pair), "r"(static_cast<unsigned>(is_wanted))
-      : "memory");
+__device__ inline WordPair load_pair(WordPair* pair) {
+  WordPair found{};
+  asm volatile("ld.relaxed.gpu.v2.u64 {%0, %1}, [%2];"
+               : "=l"(found.low), "=l"(found.high)
+               : "l"(pair)
+               : "memory");
+  return found;
 }
 
 __device__ inline void store_pair(WordPair* pair, WordPair value) {

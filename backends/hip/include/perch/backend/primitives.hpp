@@ -113,9 +113,8 @@ __device__ void atomic_store(T* word, T value, std::memory_order order) {
   __hip_atomic_store(word, value, static_cast<int>(order), hip_scope<Reach>);
 }
 
-__device__ inline void load_pair(bool is_wanted, WordPair* pair, WordPair& into) {
-  if (!is_wanted) return;
-  into = {atomic_load<MemoryScope::Device>(&pair->low, std::memory_order::relaxed),
+__device__ inline WordPair load_pair(WordPair* pair) {
+  return {atomic_load<MemoryScope::Device>(&pair->low, std::memory_order::relaxed),
           atomic_load<MemoryScope::Device>(&pair->high, std::memory_order::relaxed)};
 }
 

@@ -80,9 +80,8 @@ void atomic_store(T* word, T value, std::memory_order /*order*/) {
   noted(word, std::atomic_ref(*word).exchange(value), value);
 }
 
-inline void load_pair(bool is_wanted, WordPair* pair, WordPair& into) {
-  if (!is_wanted) return;
-  into = {atomic_load<MemoryScope::Device>(&pair->low, std::memory_order::relaxed),
+inline WordPair load_pair(WordPair* pair) {
+  return {atomic_load<MemoryScope::Device>(&pair->low, std::memory_order::relaxed),
           atomic_load<MemoryScope::Device>(&pair->high, std::memory_order::relaxed)};
 }
 
