@@ -31,6 +31,7 @@ add_library(perch
   core/k2k/bundle.cpp
   core/k2k/dead_letters.cpp
   core/k2k/exchange.cpp
+  core/k2k/router.cpp
   core/k2k/station.cpp
   core/k2k/tables.cpp
   core/k2k/topics.cpp

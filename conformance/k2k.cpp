@@ -35,6 +35,24 @@ TEST_P(K2k, ManySendersReachOneInboxOnceEachAndInOrder) {
   EXPECT_EQ(first.metrics().k2k_refused, 0U);
 }
 
+// A block whose letters keep coming from one place waits for them in a way of its own.
+TEST_P(K2k, AStreamFromOneSenderLeavesRoomForAnother) {
+  const LaunchOptions options = in_weather(LaunchOptions::single_block(rounds(16, 96)));
+  const std::uint32_t count = rounds(300, 30'000);
+  const auto sink = device.spawn("sink", Sink{}, options);
+  const auto asker = device.spawn("asker", Source{1}, options);
+  const auto other = device.spawn("other", Source{2}, options);
+  const auto firsts = [](std::size_t from, std::size_t to) { return from == 0 && to == 0; };
+  const auto questions = router.route<Note, std::uint32_t>("asker", "sink", firsts).block(0);
+  const NoteAddress notes = router.route<Note>("other", "sink", firsts).block(0);
+  asker.send_to(0, Inquire{questions, count});
+  for (std::uint32_t turn = 0; turn < 10; ++turn) other.block(0).call(Emit{notes, 3});
+  settle({"sink", "asker", "other"});
+  EXPECT_EQ(sink.block(0).call(Take{}), (Sink::Count{count + 30, 0}));
+  const Source::Log log = asker.block(0).call(Take{});
+  EXPECT_EQ(std::pair(log.answered, log.faults), std::pair(count, 0U));
+}
+
 TEST_P(K2k, TheLastStageAnswersTheHostsCall) {
   const auto stages = ring_of(3, in_weather());
   EXPECT_EQ(stages[0].block(0).call(Token{2, 0}), 123U);
@@ -203,19 +221,21 @@ TEST_F(K2kAlone, AClusterNeedsNoRouteAndLosesNothingAtTheEndOfALease) {
 // Sends runs, large values, and a pointer to what it has just written. A warp handles each.
 struct Bulk {
   using Run = std::span<const std::uint16_t>;
-  using Sheet = std::array<std::uint32_t, 50>;
+  using Sheet = std::array<std::uint32_t, 100>;
+  using Page = std::array<std::uint16_t, 185>;
   struct Pointer {
     const std::uint32_t* words;
     std::uint32_t value;
   };
-  using Accepts = perch::Messages<std::uint32_t, Run, Sheet, Pointer>;
+  using Accepts = perch::Messages<std::uint32_t, Run, Sheet, Pointer, Page>;
   static constexpr auto scope = perch::Scope::Warp;
-  static constexpr unsigned max_sends = 1;
+  static constexpr unsigned max_sends = 3;
   static constexpr std::uint32_t pointed_words = 256;
   std::uint32_t* scratch;
   perch::Address<Run, std::uint32_t> runs{};
   perch::Address<Sheet, std::uint32_t> sheets{};
   perch::Address<Pointer, std::uint32_t> pointers{};
+  perch::Address<Page, std::uint32_t> pages{};
 
   template <class Numbers>
   PERCH_DEVICE static std::uint32_t weigh(const Numbers& numbers) {
@@ -225,8 +245,16 @@ struct Bulk {
   }
 
   PERCH_DEVICE std::uint32_t operator()(perch::Context<Bulk>& ctx, Run run) const {
-    if (runs == decltype(runs)()) return weigh(run);
+    if (runs == decltype(runs)()) {
+      if (ctx.is_leader()) perch::AtomicRef(*scratch).fetch_add(weigh(run));
+      return weigh(run);
+    }
+    if (ctx.warp_send(runs, run) == Status::Ok && ctx.warp_send(runs, run) != Status::Ok) ctx.fail(1);
     return ctx.forward(runs, run);
+  }
+  PERCH_DEVICE std::uint32_t operator()(perch::Context<Bulk>& ctx, const Page& page) const {
+    if (pages == decltype(pages)()) return weigh(page);
+    return ctx.forward(pages, page);
   }
   PERCH_DEVICE std::uint32_t operator()(perch::Context<Bulk>& ctx, const Sheet& sheet) const {
     if (sheets == decltype(sheets)()) return weigh(sheet);
@@ -246,29 +274,79 @@ struct Bulk {
 };
 
 TEST_F(K2kAlone, CarriesRunsLargeValuesAndWhatAMessagePointsTo) {
-  perch::DeviceBuffer<std::uint32_t> scratch(device, Bulk::pointed_words);
-  const LaunchOptions options = LaunchOptions::single_block(rounds(8, 96)).with_inbox_capacity(2);
-  const auto last = device.spawn("last", Bulk{nullptr}, options.with_max_message_size(1000));
-  const auto first = device.spawn("first",
-                                  Bulk{scratch.data(), router.address<Bulk::Run, std::uint32_t>("last"),
-                                       router.address<Bulk::Sheet, std::uint32_t>("last"),
-                                       router.address<Bulk::Pointer, std::uint32_t>("last")},
-                                  options.with_max_message_size(2000));
-  router.route<Bulk::Run>("first", "last");
   const auto weigh = [](const auto& numbers) {
     return std::inner_product(numbers.begin(), numbers.end(),
                               counting<std::uint32_t>(numbers.size(), 1).begin(), 0U);
   };
-  for (const std::size_t length : {0U, 1U, 33U, 500U}) {
-    const std::vector<std::uint16_t> run = counting<std::uint16_t>(length, 9);
-    EXPECT_EQ(first.call(run), weigh(run)) << length;
+  perch::Stream stream(device);
+  // Blocks with fewer threads than it takes to read a long message at once, and with more.
+  for (const std::size_t threads : {5U, rounds(40, 96)}) {
+    perch::DeviceBuffer<std::uint32_t> scratch(device, Bulk::pointed_words);
+    perch::DeviceBuffer<std::uint32_t> total(device, 1);
+    const LaunchOptions options = LaunchOptions::single_block(threads).with_inbox_capacity(8);
+    const auto last = device.spawn("last", Bulk{total.data()}, options.with_max_message_size(1000));
+    const auto first = device.spawn("first",
+                                    Bulk{scratch.data(), router.address<Bulk::Run, std::uint32_t>("last"),
+                                         router.address<Bulk::Sheet, std::uint32_t>("last"),
+                                         router.address<Bulk::Pointer, std::uint32_t>("last"),
+                                         router.address<Bulk::Page, std::uint32_t>("last")},
+                                    options.with_max_message_size(2000));
+    router.route<Bulk::Run>("first", "last");
+    std::uint32_t weight = 0;
+    for (const std::size_t length : {0U, 1U, 33U, 500U}) {
+      const std::vector<std::uint16_t> run = counting<std::uint16_t>(length, 9);
+      EXPECT_EQ(first.call(run), weigh(run)) << length;
+      weight += 3 * weigh(run);
+    }
+    EXPECT_EQ(first.call_for(counting<std::uint16_t>(501), ample).status(), Status::MessageTooLarge);
+    Bulk::Sheet sheet{};
+    std::iota(sheet.begin(), sheet.end(), 5U);
+    EXPECT_EQ(first.call(sheet), weigh(sheet));
+    Bulk::Page page{};
+    std::iota(page.begin(), page.end(), 6);
+    EXPECT_EQ(first.call(page), weigh(page));
+    for (std::uint32_t value = 1; value <= rounds(50, 10'000); ++value)
+      ASSERT_EQ(first.call(value), Bulk::pointed_words);
+    last.terminate();
+    EXPECT_EQ(download(total, stream).front(), weight);
   }
-  EXPECT_EQ(first.call_for(counting<std::uint16_t>(501), ample).status(), Status::MessageTooLarge);
-  Bulk::Sheet sheet{};
-  std::iota(sheet.begin(), sheet.end(), 5U);
-  EXPECT_EQ(first.call(sheet), weigh(sheet));
-  for (std::uint32_t value = 1; value <= rounds(200, 20'000); ++value)
-    ASSERT_EQ(first.call(value), Bulk::pointed_words);
+}
+
+// Passes a run of bytes to and fro, less its first each time. Each block sums what it gets.
+struct Whittle {
+  using Run = std::span<const std::uint8_t>;
+  using Accepts = perch::Messages<Run>;
+  static constexpr unsigned max_sends = 1;
+  std::uint32_t sum = 0;
+
+  PERCH_DEVICE void operator()(perch::Context<Whittle>& ctx, Run run) {
+    if (ctx.is_leader()) {
+      for (const std::uint8_t byte : run) sum += byte;
+    }
+    if (run.empty()) return;
+    const auto to = ctx.self<Run>().block(ctx.block_rank() ^ 1U);
+    if (run.size() % 2 == 0 && ctx.warp_rank() + 1 == ctx.warp_count()) ctx.warp_send(to, run.subspan(1));
+    if (run.size() % 2 == 1 && ctx.is_leader()) ctx.send(to, run.subspan(1));
+  }
+};
+
+TEST_F(K2kAlone, ShortRunsOfEveryLengthArriveWhole) {
+  for (const auto& [threads, longest] :
+       {std::pair(1U, 13U), {3U, 60U}, {70U, 24U}, {rounds(33, 200), 372U}, {8U, 373U}}) {
+    const auto pair = device.spawn(
+        "pair", Whittle{},
+        LaunchOptions::multi_block(2, threads).with_max_message_size(longest).with_inbox_capacity(4));
+    router.route<Whittle::Run>("pair", "pair");
+    const std::vector<std::uint8_t> run = counting<std::uint8_t>(longest, 1);
+    pair.send_to(0, run);
+    settle({"pair"});
+    pair.terminate();
+    std::array<std::uint32_t, 2> sums{};
+    for (std::uint32_t gone = 0; gone < longest; ++gone)
+      sums.at(gone % 2) += std::accumulate(run.begin() + gone, run.end(), 0U);
+    EXPECT_EQ((std::array{pair.read_state(0).sum, pair.read_state(1).sum}), sums)
+        << threads << ", " << longest;
+  }
 }
 
 }  // namespace

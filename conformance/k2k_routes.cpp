@@ -106,6 +106,23 @@ TEST_F(K2kRoutes, RemovingAndRestoringOneLosesNothingAndKeepsTheOrder) {
   EXPECT_EQ(sink.block(0).call(Take{}), (Sink::Count{source.call(Take{}).sent, 0}));
 }
 
+TEST_F(K2kRoutes, OneThatIsRestoredInPartHasOnlyThatPart) {
+  const NoteAddress to = router.route<Note>("source", "sink");
+  sink.deactivate();
+  source.call(Emit{to.block(0), 1});
+  router.remove_route("source", "sink");
+  for (const std::size_t restored : {1U, 2U}) {
+    router.route<Note>("source", "sink", [&](std::size_t, std::size_t block) { return block == restored; });
+    for (std::size_t block = 0; block < 3; ++block) {
+      EXPECT_EQ(source.call(Emit{to.block(block), 1}),
+                block >= 1 && block <= restored ? Status::Ok : Status::NoRoute)
+          << block;
+    }
+  }
+  sink.activate();
+  EXPECT_EQ(notes_by_block(), (std::vector{1U, 2U, 1U}));
+}
+
 TEST_F(K2kRoutes, MemoryFollowsTheRoutesInUse) {
   const std::size_t alone = sink.metrics().inbox_bytes;
   router.route<Note>("source", "sink");

@@ -14,12 +14,14 @@ void load_for(Runtime& runtime, Entry& entry, const LaunchConfig& config) {
   validate(entry.name, config, runtime.properties().limits, runtime.load(entry));
 }
 
-// The blocks that the device holds at once, for a launch that needs only one block or cluster to fit.
-std::uint64_t wave_of(Runtime& runtime, const Entry& entry, LaunchConfig config) {
-  const std::uint64_t room = runtime.room().blocks(entry, config);
-  config.grid_dim = config.cluster_dim;
-  static_cast<void>(width_within(entry.name, "cluster_dim.x", config, room));
-  return room;
+// Loads the kernel for a launch that needs only one block or cluster to fit.
+void prepare(Runtime& runtime, Entry& entry, const LaunchConfig& config) {
+  load_for(runtime, entry, config);
+  if (config.cluster_dim == Dim3()) return;
+  LaunchConfig one_cluster = config;
+  one_cluster.grid_dim = config.cluster_dim;
+  static_cast<void>(
+      width_within(entry.name, "cluster_dim.x", one_cluster, runtime.room().blocks(entry, config)));
 }
 
 Plan plan_for(const LaunchConfig& config, std::uint64_t extent) {
@@ -28,8 +30,7 @@ Plan plan_for(const LaunchConfig& config, std::uint64_t extent) {
 
 void launch_physical(StreamState& stream, Entry& entry, const LaunchConfig& config,
                      const std::byte* argument) {
-  load_for(stream.runtime(), entry, config);
-  if (config.cluster_dim != Dim3()) wave_of(stream.runtime(), entry, config);
+  prepare(stream.runtime(), entry, config);
   if (config.grid_dim.x > 0) stream.give(driver::Launch{&entry, config, argument, entry.name});
 }
 
@@ -40,11 +41,12 @@ void launch_folded(StreamState& stream, Entry& entry, LaunchConfig config, const
   fold.depth = static_cast<std::uint32_t>(config.grid_dim.z);
   // Even under a ceiling of zero something has to look at the live extent.
   config.grid_dim.x = std::max(config.grid_dim.x, config.cluster_dim.x);
-  load_for(stream.runtime(), entry, config);
+  prepare(stream.runtime(), entry, config);
   if (config.cluster_dim == Dim3())
-    config.grid_dim = std::min(config.grid_dim.volume(), wave_of(stream.runtime(), entry, config));
+    config.grid_dim =
+        std::clamp<std::uint64_t>(stream.runtime().room().blocks(entry, config), 1, config.grid_dim.volume());
   if (!fold.extent.is_exact()) fold.recourse = {stream.notice(), &entry};
-  launch_physical(stream, entry, config, argument);
+  stream.give(driver::Launch{&entry, config, argument, entry.name});
 }
 
 }  // namespace

@@ -99,13 +99,17 @@ class Stragglers {
     actors_.push_back(std::move(actor));
   }
 
+  // Finishing with one enters the driver, which no other thread must have to wait for.
   void reap() {
-    const std::scoped_lock lock(mutex_);
-    std::erase_if(actors_, [](const auto& actor) {
-      if (!stop(*actor, false, 0s)) return false;
-      if (!actor->has_handed_back) report_unhandled(*actor, drop_letters(*actor));
-      return true;
-    });
+    std::unique_lock lock(mutex_);
+    std::vector<std::shared_ptr<Actor>> actors = std::exchange(actors_, {});
+    lock.unlock();
+    for (std::shared_ptr<Actor>& actor : actors) {
+      if (!stop(*actor, false, 0s))
+        add(std::move(actor));
+      else if (!actor->has_handed_back)
+        report_unhandled(*actor, drop_letters(*actor));
+    }
   }
 
  private:

@@ -38,6 +38,7 @@ struct Link {
   std::byte* ring;
   std::uint32_t* sent;  // The copies of the two ends' positions.
   std::uint32_t* handled;
+  bool is_routed = false;  // Under the Exchange's mutex: the sender's table has it, if its bundle is open.
 
   // The copies lag, each by itself, so the receiver's can be ahead.
   [[nodiscard]] std::uint32_t letters() const {

@@ -10,7 +10,6 @@
 #include "core/actor.hpp"
 #include "core/raise.hpp"
 #include "core/runtime.hpp"
-#include "perch/router.hpp"
 
 namespace perch::detail {
 namespace {
@@ -192,33 +191,42 @@ void require_capacity(const Station& from, std::string_view receiver, wire::Ring
         " messages at once, but the inbox_capacity of ", receiver, " is ", shape.capacity(), "; raise that");
 }
 
-void Exchange::plan_links(Lock& lock, Station& from, Station& to, std::vector<Pair> pairs, Bundles& plan) {
+void Exchange::plan_links(Lock& lock, Station& from, Station& to, std::vector<Pair> pairs, Openings& plan) {
   require_capacity(from, concat("'", to.actor().name(), "'"), to.shape());
   std::set<Pair> missing(pairs.begin(), pairs.end());
   std::erase_if(missing, [&](Pair pair) { return &from == &to && from.is_in_cluster(pair); });
   // A link that was removed and is not yet empty is opened again, which keeps its letters in order.
   for (const auto& bundle : from.outbound) {
     if (bundle->to != &to || bundle->kind != Bundle::Kind::Route) continue;
-    std::size_t found = 0;
-    for (const Link& link : bundle->links) found += missing.erase(link.blocks);
-    if (found > 0 && !bundle->is_open) plan.push_back(bundle);
+    pairs.clear();
+    for (const Link& link : bundle->links) {
+      if (missing.erase(link.blocks) > 0 && !(bundle->is_open && link.is_routed))
+        pairs.push_back(link.blocks);
+    }
+    if (!pairs.empty()) plan.push_back({bundle, pairs});
   }
   if (missing.empty()) return;
   pairs.assign(missing.begin(), missing.end());
-  Bundle& bundle = *plan.emplace_back(make_bundle(lock, Bundle::Kind::Route, to.shape(), pairs));
+  Bundle& bundle =
+      *plan.emplace_back(Opening{make_bundle(lock, Bundle::Kind::Route, to.shape(), pairs), pairs}).bundle;
   bundle.from = &from;
   bundle.to = &to;
   bundle.sender = from.actor().name();
 }
 
-Grace Exchange::carry_out(const Bundles& plan, std::vector<Station*> concerned) {
+Grace Exchange::carry_out(const Openings& plan, std::vector<Station*> concerned) {
   Bundles opened;
   Bundles added;
-  for (const auto& bundle : plan) {
+  std::vector<Link*> routed;
+  for (const auto& [bundle, pairs] : plan) {
     if (bundle->to != nullptr && bundle->to->is_closed) continue;
     concerned.insert(concerned.end(), {bundle->from, bundle->to});
-    opened.push_back(bundle);
-    bundle->is_open = true;
+    for (Link& link : bundle->links) {
+      const bool is_wanted = std::ranges::binary_search(pairs, link.blocks);
+      link.is_routed = is_wanted || (link.is_routed && bundle->is_open);
+      if (is_wanted) routed.push_back(&link);
+    }
+    if (!std::exchange(bundle->is_open, true)) opened.push_back(bundle);
     if (std::ranges::count(bundle->from->outbound, bundle) > 0) continue;
     added.push_back(bundle);
     attach(bundle);
@@ -226,6 +234,7 @@ Grace Exchange::carry_out(const Bundles& plan, std::vector<Station*> concerned) 
   try {
     return rewire(std::move(concerned));
   } catch (const Error&) {
+    for (Link* const link : routed) link->is_routed = false;
     for (const auto& bundle : opened) bundle->is_open = false;
     for (const auto& bundle : added) detach(bundle);
     throw;
@@ -234,7 +243,7 @@ Grace Exchange::carry_out(const Bundles& plan, std::vector<Station*> concerned) 
 
 void Exchange::route(std::string_view from, std::string_view to, const Pairs& pairs) {
   std::vector<Hold> held;
-  Bundles plan;
+  Openings plan;
   std::unique_lock changing(changing_, std::defer_lock);
   Lock lock(mutex_);
   Station& sender = hold(from, held);
@@ -278,48 +287,4 @@ void Exchange::remove_route(std::string_view from, std::string_view to) {
   await(lock, grace);
 }
 
-std::uint8_t type_for(const Actor& actor, const Freight& freight) {
-  const Blueprint& blueprint = actor.blueprint();
-  const auto found = std::ranges::find(blueprint.tags, freight.tags.message, &Tags::message);
-  if (found == blueprint.tags.end()) {
-    std::string accepted;
-    for (const Tags& tags : blueprint.tags)
-      accepted += concat(accepted.empty() ? "" : ", ", tags.message->name);
-    raise(Status::WrongType, "kernel '", actor.name(), "' does not accept ", freight.tags.message->name,
-          "; it accepts ", accepted);
-  }
-  const auto type = static_cast<std::size_t>(found - blueprint.tags.begin());
-  if (freight.tags.reply != &type_tag<void> && freight.tags.reply != found->reply) {
-    raise(Status::WrongType, "kernel '", actor.name(), "' answers ", freight.tags.message->name, " with ",
-          found->reply->name, ", not with ", freight.tags.reply->name);
-  }
-  if (!blueprint.signatures[type].reply.fits(wire::max_packet_bytes)) {
-    raise(Status::ReplyTooLarge, "kernel '", actor.name(), "' answers ", freight.tags.message->name, " with ",
-          found->reply->name, ", but a message from a kernel must have a reply of at most ",
-          wire::max_packet_bytes, " bytes, or none; send the result as a message instead");
-  }
-  return static_cast<std::uint8_t>(type);
-}
-
-Name resolve(const Device& device, std::string_view kernel, const Freight& freight) {
-  return Access::runtime(device).exchange().resolve(kernel, freight);
-}
-
 }  // namespace perch::detail
-
-namespace perch {
-
-void Router::connect(std::string_view from, std::string_view to, const Pairs& pairs) const {
-  detail::Access::runtime(device_).exchange().route(from, to, pairs);
-}
-
-void Router::remove_route(std::string_view from, std::string_view to) const {
-  detail::Access::runtime(device_).exchange().remove_route(from, to);
-}
-
-void Router::wait_idle(const std::vector<std::string>& kernels, std::optional<Timeout> timeout) const {
-  detail::Access::runtime(device_).exchange().wait_idle(
-      kernels, timeout ? detail::Wait::up_to(*timeout) : detail::Wait::untimed());
-}
-
-}  // namespace perch

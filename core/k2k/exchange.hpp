@@ -98,6 +98,13 @@ class Exchange {
   // Holds a kernel, so that a change can open the mutex to allocate. It is let go after the mutex is.
   using Hold = std::shared_ptr<Actor>;
 
+  // Links to put in their senders' tables.
+  struct Opening {
+    std::shared_ptr<Bundle> bundle;
+    std::vector<Pair> pairs;  // Sorted.
+  };
+  using Openings = std::vector<Opening>;
+
   struct Retired {
     Bundles bundles;
     Grace grace;
@@ -112,7 +119,7 @@ class Exchange {
   Grace rewire(std::vector<Station*> stations);
   [[nodiscard]] bool is_over(const Grace& grace) const;
   // Opens a plan's bundles and rewires, or throws and changes nothing.
-  [[nodiscard]] Grace carry_out(const Bundles& plan, std::vector<Station*> concerned);
+  [[nodiscard]] Grace carry_out(const Openings& plan, std::vector<Station*> concerned);
   // Whether no letter is anywhere, so that no answer can be on its way.
   [[nodiscard]] bool is_quiet() const;
   [[nodiscard]] static Trouble find_trouble(Station& station, bool out_of_patience, bool for_call);
@@ -120,7 +127,7 @@ class Exchange {
   // These open it for a while.
   // Adds the bundles that these pairs need to a plan. It is dropped with the mutex open, as that can free
   // them.
-  void plan_links(Lock& lock, Station& from, Station& to, std::vector<Pair> pairs, Bundles& plan);
+  void plan_links(Lock& lock, Station& from, Station& to, std::vector<Pair> pairs, Openings& plan);
   [[nodiscard]] std::shared_ptr<Bundle> make_bundle(Lock& lock, Bundle::Kind kind, wire::RingShape shape,
                                                     std::span<const Pair> pairs);
   // Waits for a change to take effect, and frees what is no longer used.

@@ -50,6 +50,7 @@ Station::Station(Actor& actor, const wire::Post& layout, wire::RingShape shape)
     bundle->from = bundle->to = this;
     bundle->sender = actor.name();
     for (Link& link : bundle->links) {
+      link.is_routed = true;
       const std::uint32_t ring =
           bundle->kind == Bundle::Kind::Cluster ? link.blocks.from % cluster_size_ : cluster_size_;
       link.ring = post_.own_rings + link.blocks.to * post_.own_ring_bytes + ring * shape.bytes();

@@ -82,6 +82,7 @@ std::vector<Table> Exchange::tables_for(const Station& station) const {
   for (const auto& bundle : station.outbound) {
     if (!bundle->is_open) continue;
     for (const Link& link : bundle->links) {
+      if (!link.is_routed) continue;
       Table& table = tables[link.blocks.from];
       place_in(table.outlets, *bundle, link) = station.end_of(*bundle, link, link.sent);
       place_in(table.hops, *bundle, link) = {bundle.get(), &link};

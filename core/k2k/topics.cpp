@@ -43,7 +43,7 @@ void Exchange::remove_topic(Roster& topic) noexcept {
 
 void Exchange::enlarge(Roster& topic, FunctionRef<void(Roster&)> add) {
   std::vector<Hold> held;
-  Bundles plan;
+  Openings plan;
   const std::scoped_lock changing(changing_);
   Lock lock(mutex_);
   free_retired(lock);
@@ -61,10 +61,12 @@ void Exchange::enlarge(Roster& topic, FunctionRef<void(Roster&)> add) {
     for (Listener* const listener : changed.listeners) {
       if (std::ranges::count(publisher->outbound, listener, &Bundle::listener) > 0) continue;
       require_capacity(*publisher, "the host's subscription", listener->shape());
-      plan.push_back(
-          make_bundle(lock, Bundle::Kind::Host, listener->shape(), pairs_from(*publisher, nullptr)));
-      plan.back()->from = publisher;
-      plan.back()->listener = listener;
+      const std::vector<Pair> pairs = pairs_from(*publisher, nullptr);
+      Bundle& bundle =
+          *plan.emplace_back(Opening{make_bundle(lock, Bundle::Kind::Host, listener->shape(), pairs), pairs})
+               .bundle;
+      bundle.from = publisher;
+      bundle.listener = listener;
     }
   }
 
@@ -77,7 +79,7 @@ void Exchange::enlarge(Roster& topic, FunctionRef<void(Roster&)> add) {
     std::swap(topic, changed);
     throw;
   }
-  for (const auto& bundle : plan) {
+  for (const auto& [bundle, pairs] : plan) {
     if (bundle->listener != nullptr) retired_.push_back({bundle->listener->add(bundle), {}});
   }
   await(lock, grace);
