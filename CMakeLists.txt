@@ -50,7 +50,8 @@ add_library(perch
   core/runtime.cpp
   core/stream.cpp
   core/stream_state.cpp
-  core/validate.cpp)
+  core/validate.cpp
+  core/workshop.cpp)
 add_library(perch::perch ALIAS perch)
 set_target_properties(perch PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_compile_features(perch PUBLIC cxx_std_20)

@@ -22,6 +22,13 @@ inline double microseconds(Clock::duration length) {
   return std::chrono::duration<double, std::micro>(length).count();
 }
 
+template <class Run>
+double microseconds_of(const Run& run) {
+  const Clock::time_point start = Clock::now();
+  run();
+  return microseconds(Clock::now() - start);
+}
+
 inline void spin_until(Clock::time_point time) {
   while (Clock::now() < time) {
   }

@@ -10,6 +10,7 @@
 
 #include "harness.hpp"
 #include "raw.cuh"
+#include "tickets.cuh"
 
 namespace {
 
@@ -23,9 +24,7 @@ constexpr std::size_t places = 9;
 
 template <class Run>
 void time_hops(bench::Samples& samples, const Run& run) {
-  const bench::Clock::time_point start = bench::Clock::now();
-  run();
-  samples.push_back(1000 * bench::microseconds(bench::Clock::now() - start) / hops);
+  samples.push_back(1000 * bench::microseconds_of(run) / hops);
 }
 
 // ---- Perch ----
@@ -93,16 +92,6 @@ __global__ void volley_in_a_cluster([[maybe_unused]] std::uint32_t* counts) {
   cluster.sync();
   counts[cluster.block_rank()] = box;
 #endif
-}
-
-constexpr unsigned adds_for_each_warp = 2000;
-
-__global__ void take_tickets(std::uint32_t* counter) {
-  std::uint32_t sum = 0;
-  if (threadIdx.x % 32 != 0) return;
-  for (unsigned add = 0; add < adds_for_each_warp; ++add) sum += atomicAdd(counter, 1);
-  // Keeps the results, so that these are fetch-adds and not reductions.
-  counter[64 + threadIdx.x / 32 + blockIdx.x * 32] = sum;
 }
 
 std::uint32_t word_at(const std::uint32_t* address) {
@@ -221,37 +210,23 @@ bench::Figures rate() {
   std::vector<Crowd::Rumour> rumours;
   for (std::uint32_t at = 0; at < blocks * rumours_for_each_block; ++at)
     rumours.push_back({0, tellings, at % rumours_for_each_block});
-  perch::DeviceBuffer<std::uint32_t> counter(device, 64 + std::size_t{32} * blocks);
-  const raw::Stream raw_stream = raw::make_stream();
+  raw::Tickets tickets(device);
 
-  const auto time = [](bench::Samples& samples, std::uint64_t operations, const auto& run) {
-    const bench::Clock::time_point start = bench::Clock::now();
-    run();
-    samples.push_back(static_cast<double>(operations) / 1000 /
-                      bench::microseconds(bench::Clock::now() - start));
-  };
   std::uint64_t expected = 0;
   const auto perch = [&](bench::Samples& samples) {
     crowd.activate();
-    time(samples, rumours.size() * tellings, [&] {
+    const double microseconds = bench::microseconds_of([&] {
       crowd.send_batch(rumours);
-      perch::Router(device).wait_idle({"crowd"});
+      crowd.wait_idle();
     });
+    samples.push_back(static_cast<double>(rumours.size()) * tellings / microseconds / 1000);
     crowd.deactivate();
     std::array<std::uint64_t, 1> told{};
     stream.copy(sum, told);
     stream.synchronize();
     bench::require(told[0] == (expected += rumours.size() * tellings), "a message was lost or repeated");
   };
-  const auto baseline = [&](bench::Samples& samples) {
-    const std::uint32_t adds = blocks * 32 * adds_for_each_warp;
-    zero(counter, raw_stream);
-    time(samples, adds, [&] {
-      take_tickets<<<blocks, 1024, 0, raw_stream.get()>>>(counter.data());
-      raw::check(cudaStreamSynchronize(raw_stream.get()));
-    });
-    bench::require(word_at(counter.data()) == adds, "the baseline lost count");
-  };
+  const auto baseline = [&](bench::Samples& samples) { samples.push_back(tickets.billions_a_second()); };
   return bench::interleave(3s, perch, baseline).at(0.5);
 }
 

@@ -6,7 +6,8 @@ target_link_libraries(perch-conformance PRIVATE GTest::gtest)
 
 # Most of the time for one of these goes on headers, so they are compiled in as few files as there are cores.
 set(cases handlers messaging leases lifecycle launches refusals ordering faults atomics streams
-          cooperative clusters grid_scope extents graphs k2k k2k_flow k2k_routes)
+          cooperative clusters grid_scope extents graphs k2k k2k_flow k2k_routes scheduler
+          scheduler_settings)
 cmake_host_system_information(RESULT cores QUERY NUMBER_OF_LOGICAL_CORES)
 set(parts "")
 foreach(case IN LISTS cases)

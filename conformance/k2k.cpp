@@ -325,7 +325,14 @@ struct Whittle {
     }
     if (run.empty()) return;
     const auto to = ctx.self<Run>().block(ctx.block_rank() ^ 1U);
-    if (run.size() % 2 == 0 && ctx.warp_rank() + 1 == ctx.warp_count()) ctx.warp_send(to, run.subspan(1));
+    if (run.size() % 2 == 0 && ctx.warp_rank() + 1 == ctx.warp_count()) {
+      const std::span copy = ctx.shared<std::uint8_t>().first(run.size() - 1);
+      for (std::size_t at = ctx.lane(); at < copy.size(); at += ctx.lane_count()) copy[at] = run[at + 1];
+      ctx.sync_warp();
+      ctx.warp_send(to, copy);
+      // It is the sender's again at once.
+      for (std::size_t at = ctx.lane(); at < copy.size(); at += ctx.lane_count()) copy[at] = 0;
+    }
     if (run.size() % 2 == 1 && ctx.is_leader()) ctx.send(to, run.subspan(1));
   }
 };
@@ -333,9 +340,11 @@ struct Whittle {
 TEST_F(K2kAlone, ShortRunsOfEveryLengthArriveWhole) {
   for (const auto& [threads, longest] :
        {std::pair(1U, 13U), {3U, 60U}, {70U, 24U}, {rounds(33, 200), 372U}, {8U, 373U}}) {
-    const auto pair = device.spawn(
-        "pair", Whittle{},
-        LaunchOptions::multi_block(2, threads).with_max_message_size(longest).with_inbox_capacity(4));
+    const auto pair = device.spawn("pair", Whittle{},
+                                   LaunchOptions::multi_block(2, threads)
+                                       .with_shared_memory(longest)
+                                       .with_max_message_size(longest)
+                                       .with_inbox_capacity(4));
     router.route<Whittle::Run>("pair", "pair");
     const std::vector<std::uint8_t> run = counting<std::uint8_t>(longest, 1);
     pair.send_to(0, run);

@@ -18,8 +18,10 @@ constexpr std::chrono::microseconds turn_length{100};
 // Where launches block, the keeper cannot ask an idle kernel to leave, so it leaves by itself after this
 // long.
 constexpr std::chrono::microseconds unwatched_idle_limit{50};
-// How often an idle block with K2K reads its doorbell, and reports its letters.
+// How often an idle block with K2K or the scheduler reads its doorbell, and reports its letters.
 constexpr std::chrono::microseconds check_in_interval{8};
+// For an idle scheduler warp that shares the host's cores.
+constexpr std::chrono::microseconds longest_nap{500};
 // Reading the clock holds up the next poll. This many take a few microseconds.
 constexpr std::uint32_t polls_between_looks = 24;
 
@@ -43,7 +45,7 @@ Fitting::Fitting(Runtime& runtime, std::string_view name, const Blueprint& bluep
                  const LaunchOptions& given) {
   const driver::Properties& device = runtime.properties();
   const EntryLimits entry = runtime.load(*blueprint.entry);
-  options = validated(name, given, blueprint, device.limits, entry);
+  options = validated(name, given, blueprint, device.limits, device.info.warp_size, entry);
   if (options.cooperative) require_cooperative(name, device.capabilities);
   queue = lay_out_queues(blueprint.extents, options);
   const std::size_t available = device.limits.max_shared_memory_per_block - entry.static_shared_bytes;
@@ -58,6 +60,15 @@ Fitting::Fitting(Runtime& runtime, std::string_view name, const Blueprint& bluep
     post = lay_out_post(blueprint, options, ring, shared, available);
     post.polls = device.shares_host_cores ? 1 : polls_between_looks;
     post.check_in_ticks = to_ticks(check_in_interval, device.info);
+  }
+  if (options.scheduler.is_enabled()) {
+    const std::chrono::nanoseconds poll_interval(options.scheduler.poll_interval_ns);
+    shop = lay_out_shop(blueprint, options);
+    shop.check_in_ticks = to_ticks(check_in_interval, device.info);
+    shop.poll_ticks = to_ticks(poll_interval, device.info);
+    // A sleep can last twice as long as it should.
+    shop.nap_ns = static_cast<std::uint32_t>(poll_interval.count() / 4);
+    shop.longest_nap_ticks = device.shares_host_cores ? to_ticks(longest_nap, device.info) : 0;
   }
   room = runtime.room().blocks(*blueprint.entry, config());
 }
@@ -94,6 +105,7 @@ Actor::Actor(Runtime& runtime, std::string_view name, const Blueprint& blueprint
   }
   upload(states);
   if (blueprint.has_k2k) station_ = std::make_unique<Station>(*this, fitting_.post, fitting_.ring);
+  if (fitting_.options.scheduler.is_enabled()) workshop_ = std::make_unique<Workshop>(*this, fitting_.shop);
 }
 
 Actor::~Actor() {
@@ -107,6 +119,7 @@ Actor::~Actor() {
   ledges_ = {};
   commons_ = {};
   station_.reset();
+  workshop_.reset();
 }
 
 int Actor::priority() const {
@@ -156,7 +169,8 @@ void Actor::launch(std::uint64_t term) const {
       .commons = reinterpret_cast<Commons*>(commons_.bytes().data()),
       .roll_call_ticks =
           runtime_.room().roll_call_ticks(has_entered(1) ? LaunchOptions{}.lease : roll_call_patience),
-      .post = station_ ? station_->post() : wire::Post{}};
+      .post = station_ ? station_->post() : wire::Post{},
+      .shop = workshop_ ? workshop_->shop() : wire::Shop{}};
   driver::launch(*stream_,
                  {blueprint_.entry, fitting_.config(), reinterpret_cast<const std::byte*>(&argument), name_,
                   true, options().cooperative});
@@ -178,8 +192,11 @@ std::uint64_t Actor::traffic() const {
 }
 
 bool Actor::has_work() const {
-  return std::ranges::any_of(mailboxes_, &Mailbox::has_work) || (station_ && station_->has_letters());
+  return std::ranges::any_of(mailboxes_, &Mailbox::has_work) || (station_ && station_->has_letters()) ||
+         (workshop_ && workshop_->has_work());
 }
+
+bool Actor::is_idle() const { return station_ ? runtime_.exchange().is_idle(*station_) : !has_work(); }
 
 bool Actor::has_sender() const {
   return std::ranges::any_of(mailboxes_, [](const auto& mailbox) { return mailbox->senders.is_held(); });

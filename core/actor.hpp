@@ -21,6 +21,7 @@
 #include "core/k2k/station.hpp"
 #include "core/ledger.hpp"
 #include "core/mailbox.hpp"
+#include "core/workshop.hpp"
 #include "perch/detail/allocation.hpp"
 #include "perch/detail/channel.hpp"
 
@@ -40,6 +41,7 @@ struct Fitting {
   wire::SharedLayout shared{};
   wire::RingShape ring{};  // These two: with K2K.
   wire::Post post{};
+  wire::Shop shop{};       // With the scheduler.
   std::uint64_t room = 0;  // The most such blocks that the device holds.
 };
 
@@ -58,6 +60,8 @@ class Actor : public std::enable_shared_from_this<Actor> {
   [[nodiscard]] const Blueprint& blueprint() const { return blueprint_; }
   // Null without K2K.
   [[nodiscard]] Station* station() const { return station_.get(); }
+  // Null without the scheduler.
+  [[nodiscard]] const Workshop* workshop() const { return workshop_.get(); }
   [[nodiscard]] const Postal& postal() const { return postal_; }
   // One for each block, or at grid scope one in all.
   [[nodiscard]] std::span<const std::unique_ptr<Mailbox>> mailboxes() const { return mailboxes_; }
@@ -79,6 +83,8 @@ class Actor : public std::enable_shared_from_this<Actor> {
   // Whether a call that it forwarded, or has yet to handle, is without an answer. It must be sealed.
   [[nodiscard]] bool has_open_call() const;
   [[nodiscard]] bool has_work() const;
+  // Unlike `has_work`, this never errs for a report that lags.
+  [[nodiscard]] bool is_idle() const;
   [[nodiscard]] bool has_sender() const;
   [[nodiscard]] bool has_entered(std::uint64_t term) const {
     return all_reached(&wire::Report::entered, term);
@@ -151,6 +157,7 @@ class Actor : public std::enable_shared_from_this<Actor> {
   std::shared_ptr<driver::Stream> stream_;
   std::vector<std::unique_ptr<Mailbox>> mailboxes_;
   std::unique_ptr<Station> station_;
+  std::unique_ptr<Workshop> workshop_;
   std::once_flag failed_;
   std::unique_ptr<Error> failure_;
 };
@@ -158,6 +165,9 @@ class Actor : public std::enable_shared_from_this<Actor> {
 inline bool is_inactive(KernelState state) {
   return state == KernelState::Launched || state == KernelState::Deactivated;
 }
+
+// Whether a wait on a kernel with K2K should end, because other kernels hold that one up.
+[[nodiscard]] Status held_up(const Actor& actor, const Waiter& waiter, bool for_call);
 
 // Finishes with kernels whose handles were destroyed before they could be stopped, if they now can.
 void reap_stragglers();

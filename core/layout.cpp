@@ -65,6 +65,12 @@ wire::Post lay_out_seats(const Blueprint& blueprint, const LaunchOptions& option
   return post;
 }
 
+wire::Yard yard_for(const Blueprint& blueprint, const SchedulerWarpConfig& config) {
+  const std::size_t levels = config.scheduler.priority_levels;
+  return {wire::entry_stride(blueprint.entry_bytes), narrow(levels),
+          narrow(std::bit_floor(config.work_queue_capacity / levels))};
+}
+
 std::size_t counter_bytes(const wire::Post& post) {
   return sizeof(wire::Counter) + std::size_t{post.seats} * post.seat.stride;
 }
@@ -103,6 +109,27 @@ wire::Post lay_out_post(const Blueprint& blueprint, const LaunchOptions& options
   return post;
 }
 
+wire::Shop lay_out_shop(const Blueprint& blueprint, const LaunchOptions& options) {
+  const SchedulerWarpConfig& config = options.scheduler;
+  const wire::Yard yard = yard_for(blueprint, config);
+  wire::Shop shop{};
+  shop.scheduler_warp = narrow(config.scheduler_warp_id);
+  shop.levels = yard.levels;
+  shop.ring_capacity = yard.ring_capacity;
+  shop.pool_capacity = narrow(config.pool_capacity / yard.levels);
+  // The push that passes the capacity may be the scheduler's, of up to a warp's entries.
+  shop.pool_stride = narrow(shop.pool_capacity + options.block_size * std::max(blueprint.max_spawns, 1U));
+  shop.yard_bytes = wire::round_up(
+      yard.workbench() + yard.pools() + std::size_t{yard.levels} * shop.pool_stride * yard.stride,
+      sizeof(wire::Hatch));
+  shop.steal_threshold = narrow(config.scheduler.steal_threshold);
+  shop.share_threshold = narrow(config.scheduler.share_threshold);
+  shop.max_batch = narrow(config.scheduler.max_steal_batch);
+  shop.neighbours = narrow(config.scheduler.steal_neighborhood);
+  shop.strategy = config.scheduler.strategy;
+  return shop;
+}
+
 wire::QueueLayout lay_out_queues(const Extents& extents, const LaunchOptions& options) {
   const std::size_t inputs = options.input_queue_capacity;
   const std::size_t outputs = options.output_queue_capacity;
@@ -132,11 +159,14 @@ wire::SharedLayout lay_out_shared(std::string_view who, const Blueprint& bluepri
                                   std::size_t available, std::size_t for_k2k) {
   const std::size_t message_bytes = queue.message_stride <= wire::max_staged_bytes ? queue.message_stride : 0;
   const std::size_t reply_bytes = wire::stride_for(blueprint.extents.staged_reply_bytes);
+  const bool is_scheduled = options.scheduler.is_enabled();
+  const std::size_t for_work = is_scheduled ? yard_for(blueprint, options.scheduler).pools() : 0;
   const auto with_stage_for = [&](std::size_t messages) {
     Packer packer(wire::after_state(blueprint.state_bytes) + for_k2k, wire::max_alignment);
     wire::SharedLayout layout{};
     layout.stage_capacity = narrow(messages);
     layout.user_bytes = narrow(options.shared_memory_size);
+    layout.work = narrow(packer.place(for_work));
     layout.user = narrow(packer.place(options.shared_memory_size));
     layout.headers = narrow(packer.place(messages * sizeof(wire::Header)));
     layout.outcomes = narrow(packer.place(messages * sizeof(wire::Outcome)));
@@ -148,8 +178,9 @@ wire::SharedLayout lay_out_shared(std::string_view who, const Blueprint& bluepri
   };
 
   const std::size_t each = sizeof(wire::Header) + sizeof(wire::Outcome) + message_bytes + reply_bytes;
-  const std::size_t wanted =
-      blueprint.scope >= Scope::Block ? messages_staged_for_a_group : options.block_size;
+  const std::size_t wanted = is_scheduled                      ? 1
+                             : blueprint.scope >= Scope::Block ? messages_staged_for_a_group
+                                                               : options.block_size;
   std::size_t messages =
       std::min({wanted, options.block_size, options.input_queue_capacity, stage_budget / each});
   while (messages > 1 && with_stage_for(messages).bytes > available) messages /= 2;
@@ -159,7 +190,9 @@ wire::SharedLayout lay_out_shared(std::string_view who, const Blueprint& bluepri
     raise(Status::InvalidArgument, "kernel '", who, "': shared_memory_size is ", options.shared_memory_size,
           " bytes, the handler's state takes ", blueprint.state_bytes, " and Perch ",
           layout.bytes - options.shared_memory_size - blueprint.state_bytes, ", but a block has ", available,
-          " bytes of shared memory; keep the rest in a DeviceBuffer");
+          " bytes of shared memory; ",
+          is_scheduled ? concat("lower work_queue_capacity, which takes ", for_work, ", or ") : "",
+          "keep the rest in a DeviceBuffer");
   }
   return layout;
 }

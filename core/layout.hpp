@@ -21,6 +21,8 @@ namespace perch::detail {
 // Of the rings in which a receiver takes these messages.
 [[nodiscard]] wire::RingShape ring_shape_for(const Extents& extents, std::size_t capacity,
                                              std::size_t max_message_bytes);
+// All but the addresses and the times.
+[[nodiscard]] wire::Shop lay_out_shop(const Blueprint& blueprint, const LaunchOptions& options);
 // The shared memory that K2K cannot do without.
 [[nodiscard]] std::size_t shared_bytes_for_k2k(const Blueprint& blueprint, const LaunchOptions& options,
                                                wire::RingShape shape);

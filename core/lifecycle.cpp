@@ -55,9 +55,11 @@ bool has_given_up(Actor& actor) {
   return now - actor.progressed_at >= patience;
 }
 
-void hand_back_letters(Actor& actor, FunctionRef<void(const Leftover&)> hand_back) {
-  if (actor.station() == nullptr || Runtime::is_exiting()) return;
-  actor.runtime().exchange().hand_back(*actor.station(), hand_back);
+// What is in the card's memory: work items, and letters.
+void hand_back_from_card(Actor& actor, FunctionRef<void(const Leftover&)> hand_back) {
+  if (Runtime::is_exiting()) return;
+  if (actor.workshop() != nullptr) actor.workshop()->hand_back(hand_back);
+  if (actor.station() != nullptr) actor.runtime().exchange().hand_back(*actor.station(), hand_back);
 }
 
 // Returns whether the kernel has ended and is off the card, with no send under way.
@@ -75,13 +77,19 @@ bool stop(Actor& actor, bool finish_queued, Timeout timeout) {
 }
 
 // Returns how many there were. Those who wait for their answers are told.
-std::uint64_t drop_letters(Actor& actor) noexcept {
+std::uint64_t drop_from_card(Actor& actor) noexcept {
   std::uint64_t count = 0;
   try {
-    hand_back_letters(actor, [&](const Leftover&) { ++count; });
+    hand_back_from_card(actor, [&](const Leftover&) { ++count; });
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a lost device reports itself at its next use.
   }
   return count;
+}
+
+std::chrono::nanoseconds length_of(const Actor& actor, std::uint64_t ticks) {
+  const auto rate = static_cast<double>(actor.runtime().properties().info.ticks_per_second);
+  return std::chrono::round<std::chrono::nanoseconds>(
+      std::chrono::duration<double>(static_cast<double>(ticks) / rate));
 }
 
 void report_unhandled(const Actor& actor, std::uint64_t count) {
@@ -108,7 +116,7 @@ class Stragglers {
       if (!stop(*actor, false, 0s))
         add(std::move(actor));
       else if (!actor->has_handed_back)
-        report_unhandled(*actor, drop_letters(*actor));
+        report_unhandled(*actor, drop_from_card(*actor));
     }
   }
 
@@ -179,7 +187,7 @@ void terminate(Actor& actor, bool finish_queued, Timeout timeout,
       hand_back({message, type, block, in_doubt});
     });
   }
-  hand_back_letters(actor, hand_back);
+  hand_back_from_card(actor, hand_back);
   actor.has_handed_back = true;
 }
 
@@ -189,7 +197,7 @@ void retire(std::shared_ptr<Actor> actor) noexcept {
   const bool has_left =
       (is_running && stop(*actor, true, parting_grace)) || stop(*actor, false, parting_grace);
   if (!actor->has_handed_back)
-    report_unhandled(*actor, metrics_of(*actor).input_depth + (has_left ? drop_letters(*actor) : 0));
+    report_unhandled(*actor, metrics_of(*actor).input_depth + (has_left ? drop_from_card(*actor) : 0));
   if (!has_left) {
     std::cerr << "perch: kernel '" << actor->name()
               << (actor->station() != nullptr ? "', or one that sends to it," : "'")
@@ -222,9 +230,8 @@ Metrics metrics_of(const Actor& actor) {
   metrics.input_depth = metrics.sent - metrics.handled;
   metrics.input_stalls = actor.input_stalls;
   metrics.output_stalls = actor.output_stalls;
-  const auto rate = static_cast<double>(actor.runtime().properties().info.ticks_per_second);
-  metrics.time_away = std::chrono::round<std::chrono::nanoseconds>(
-      std::chrono::duration<double>(static_cast<double>(ticks_away) / rate));
+  metrics.time_away = length_of(actor, ticks_away);
+  if (actor.workshop() != nullptr) metrics.work_bytes = actor.workshop()->device_bytes();
   metrics.queue_bytes = actor.mailboxes().size() * actor.mailbox(0).bytes();
   if (const Station* const station = actor.station()) {
     metrics.k2k_handled = station->total(&wire::Bulletin::handled);
@@ -235,10 +242,35 @@ Metrics metrics_of(const Actor& actor) {
   return metrics;
 }
 
+std::vector<WorkMetrics> work_metrics_of(const Actor& actor) {
+  std::vector<WorkMetrics> blocks;
+  for (std::size_t block = 0; block < actor.options().grid_size; ++block) {
+    const auto read = [&](auto field) { return actor.workshop()->read(block, field); };
+    blocks.push_back({read(&wire::Timesheet::run), read(&wire::Timesheet::stolen),
+                      read(&wire::Timesheet::shared), length_of(actor, read(&wire::Timesheet::idle_ticks))});
+  }
+  return blocks;
+}
+
+void wait_idle(Actor& actor, Wait wait) {
+  for (Waiter waiter(wait, !actor.postal().wakes_blocks); !actor.is_idle();) {
+    if (state_of(actor) >= KernelState::Terminated) break;
+    if (!waiter.pause(is_inactive(actor.state()))) {
+      if (waiter.is_untimed()) throw_status(actor, {Status::Inactive});
+      raise(Status::Timeout, "kernel '", actor.name(), "' is not idle after the time given to wait_idle");
+    }
+    if (const Status trouble = held_up(actor, waiter, false); trouble != Status::Ok)
+      throw_status(actor, {trouble});
+  }
+  if (actor.state() == KernelState::Failed || (actor.has_ended() && actor.has_work())) require_live(actor);
+}
+
 void read_states(Actor& actor, std::size_t first, std::size_t count,
                  FunctionRef<void(std::span<const std::byte>)> each) {
   const KernelState state = state_of(actor);
-  if (state == KernelState::Failed) throw_status(actor, {actor.failure().code()});
+  // A kernel whose pool was exhausted left in good order, so it can be spawned again from its state.
+  if (state == KernelState::Failed && actor.failure().code() != Status::PoolExhausted)
+    throw_status(actor, {actor.failure().code()});
   if (state == KernelState::Active || actor.runtime().keeper().is_on_card(actor) ||
       state == KernelState::Terminating) {
     raise(Status::InvalidState, "kernel '", actor.name(), "' is ", state,

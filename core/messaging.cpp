@@ -10,13 +10,6 @@ namespace {
 
 Waiter waiter_for(const Actor& actor, Wait wait) { return {wait, !actor.postal().wakes_blocks}; }
 
-// Whether a wait on a kernel with K2K should end, because other kernels hold that one up.
-[[gnu::noinline]] Status held_up(const Actor& actor, const Waiter& waiter, bool for_call) {
-  if (actor.station() == nullptr || !waiter.is_worried()) return Status::Ok;
-  if (waiter.is_untimed()) reap_stragglers();
-  return actor.runtime().exchange().trouble(*actor.station(), waiter.is_out_of_patience(), for_call).status;
-}
-
 // What an operation reports of a kernel that is stopping or has ended.
 Status ending_of(const Actor& actor) {
   return actor.state() == KernelState::Failed ? actor.failure().code() : Status::Terminated;
@@ -136,6 +129,12 @@ Progress await_receipt(Actor& actor, const Ticket& ticket, Drain drain, Waiter& 
 }
 
 }  // namespace
+
+[[gnu::noinline]] Status held_up(const Actor& actor, const Waiter& waiter, bool for_call) {
+  if (actor.station() == nullptr || !waiter.is_worried()) return Status::Ok;
+  if (waiter.is_untimed()) reap_stragglers();
+  return actor.runtime().exchange().trouble(*actor.station(), waiter.is_out_of_patience(), for_call).status;
+}
 
 Progress post(Target target, Consignment consignment, Fill fill, Wait wait) {
   Actor& actor = *target.actor;

@@ -47,6 +47,7 @@ std::string_view to_string(Status status) {
     case Status::NoDevice: return "NoDevice";
     case Status::DriverError: return "DriverError";
     case Status::DeviceLost: return "DeviceLost";
+    case Status::PoolExhausted: return "PoolExhausted";
   }
   return "unknown";
 }
@@ -86,6 +87,26 @@ std::ostream& operator<<(std::ostream& out, const LaunchExtent& extent) {
   return out;
 }
 
+std::ostream& operator<<(std::ostream& out, Strategy strategy) {
+  constexpr std::array names{"Static", "RoundRobin", "Priority", "WorkStealing", "WorkSharing", "Hybrid"};
+  const auto index = static_cast<std::size_t>(strategy);
+  return out << (index < names.size() ? names.at(index) : "unknown");
+}
+
+std::ostream& operator<<(std::ostream& out, const SchedulerConfig& config) {
+  return out << "{strategy " << config.strategy << ", steal_threshold " << config.steal_threshold
+             << ", share_threshold " << config.share_threshold << ", max_steal_batch "
+             << config.max_steal_batch << ", steal_neighborhood " << config.steal_neighborhood
+             << ", priority_levels " << config.priority_levels << '}';
+}
+
+std::ostream& operator<<(std::ostream& out, const SchedulerWarpConfig& config) {
+  if (!config.is_enabled()) return out << "disabled";
+  return out << "{scheduler_warp_id " << config.scheduler_warp_id << ", scheduler " << config.scheduler
+             << ", work_queue_capacity " << config.work_queue_capacity << ", pool_capacity "
+             << config.pool_capacity << ", poll_interval_ns " << config.poll_interval_ns << '}';
+}
+
 std::ostream& operator<<(std::ostream& out, const LaunchOptions& options) {
   out << "{mode " << options.mode << ", grid_size " << blocks_as_text(options.grid_size) << ", block_size "
       << options.block_size << ", input_queue_capacity " << options.input_queue_capacity
@@ -95,6 +116,7 @@ std::ostream& operator<<(std::ostream& out, const LaunchOptions& options) {
   if (options.cluster_size != 1) out << ", cluster_size " << options.cluster_size;
   if (options.enable_k2k) out << ", enable_k2k true, inbox_capacity " << options.inbox_capacity;
   if (options.max_peers) out << ", max_peers " << *options.max_peers;
+  if (options.scheduler.is_enabled()) out << ", scheduler " << options.scheduler;
   if (options.priority) out << ", priority " << unsigned{*options.priority};
   if (options.max_message_size) out << ", max_message_size " << *options.max_message_size;
   if (options.lease == forever) return out << ", lease forever}";

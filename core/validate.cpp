@@ -12,6 +12,8 @@ namespace perch::detail {
 namespace {
 
 constexpr std::uint64_t default_run_bytes = 1024;
+constexpr std::uint64_t max_pool_capacity = 1U << 28U;
+constexpr std::uint64_t longest_poll_interval_ns = 1'000'000;
 constexpr std::string_view by_the_kernel =
     " (this kernel's max_block_size); raise that, or use a smaller block";
 constexpr std::string_view never_folded = ", because a launch with clusters is never folded";
@@ -52,11 +54,48 @@ struct Checker {
     range(field, blocks, 1, limits.max_cluster_size);
   }
 
+  void power_of_two(std::string_view field, std::size_t value) const {
+    if (!std::has_single_bit(value))
+      refuse(Status::InvalidArgument, who, field, " is ", value, ", but must be a power of two, such as ",
+             std::bit_ceil(value));
+  }
+
   void inbox(std::size_t capacity) const {
     range("inbox_capacity", capacity, 1, wire::max_inbox_capacity, " messages");
-    if (!std::has_single_bit(capacity))
-      refuse(Status::InvalidArgument, who, "inbox_capacity is ", capacity,
-             ", but must be a power of two, such as ", std::bit_ceil(capacity));
+    power_of_two("inbox_capacity", capacity);
+  }
+
+  void scheduler(const LaunchOptions& options, const Blueprint& blueprint, std::size_t warp_size) const {
+    const SchedulerWarpConfig& config = options.scheduler;
+    if (config.is_enabled() != (blueprint.entry_bytes > 0)) {
+      refuse(Status::InvalidArgument, who,
+             config.is_enabled()
+                 ? "the scheduler is enabled, but the handler does not declare max_spawns; add `static "
+                   "constexpr unsigned max_spawns`, which may be 0, and accept a WorkItem"
+                 : "the handler declares max_spawns, but the scheduler is disabled; spawn it with_scheduler, "
+                   "whose Static strategy moves no work");
+    }
+    if (!config.is_enabled()) return;
+    if (options.block_size < 2 * warp_size || options.block_size % warp_size != 0) {
+      refuse(Status::InvalidArgument, who, "block_size is ", options.block_size,
+             ", but must be whole warps of ", warp_size, ", and at least ", 2 * warp_size,
+             ": a scheduler warp and a worker warp");
+    }
+    const SchedulerConfig& policy = config.scheduler;
+    range("scheduler_warp_id", config.scheduler_warp_id, 0, options.block_size / warp_size - 1,
+          ", a warp of the block");
+    range("strategy", static_cast<std::size_t>(policy.strategy), 0,
+          static_cast<std::size_t>(Strategy::Hybrid));
+    range("priority_levels", policy.priority_levels, 1, wire::max_levels);
+    range("work_queue_capacity", config.work_queue_capacity, policy.priority_levels, wire::max_capacity,
+          " entries, at least one for each level");
+    power_of_two("work_queue_capacity", config.work_queue_capacity);
+    range("pool_capacity", config.pool_capacity, 0, max_pool_capacity, " entries");
+    range("poll_interval_ns", config.poll_interval_ns, 0, longest_poll_interval_ns);
+    range("steal_threshold", policy.steal_threshold, 1, wire::max_capacity, " items");
+    range("share_threshold", policy.share_threshold, 0, wire::max_capacity, " items");
+    range("max_steal_batch", policy.max_steal_batch, 1, wire::max_batch, " entries");
+    range("steal_neighborhood", policy.steal_neighborhood, 1, wire::max_neighbours, " blocks");
   }
 
   void k2k(const LaunchOptions& options, const Blueprint& blueprint) const {
@@ -181,7 +220,7 @@ void require_cooperative(std::string_view who, const Capabilities& capabilities)
 }
 
 LaunchOptions validated(std::string_view who, LaunchOptions options, const Blueprint& blueprint,
-                        const Limits& limits, EntryLimits entry) {
+                        const Limits& limits, std::size_t warp_size, EntryLimits entry) {
   const Checker check{who};
   const Extents& extents = blueprint.extents;
   options.cooperative |= blueprint.scope == Scope::Grid;
@@ -191,6 +230,7 @@ LaunchOptions validated(std::string_view who, LaunchOptions options, const Bluep
   check.cluster_side("cluster_size", options.cluster_size, limits);
   check.compiled_for_clusters(options.cluster_size, entry);
   check.k2k(options, blueprint);
+  check.scheduler(options, blueprint, warp_size);
   options.enable_k2k = blueprint.has_k2k;
   check.range("input_queue_capacity", options.input_queue_capacity, 1, wire::max_capacity, " messages");
   check.range("output_queue_capacity", options.output_queue_capacity, 1, wire::max_capacity, " messages");

@@ -39,6 +39,6 @@ void require_cooperative(std::string_view who, const Capabilities& capabilities)
 // Returns the options with what follows from them and from the handler filled in. The grid is left to
 // `width_within`.
 [[nodiscard]] LaunchOptions validated(std::string_view who, LaunchOptions options, const Blueprint& blueprint,
-                                      const Limits& limits, EntryLimits entry);
+                                      const Limits& limits, std::size_t warp_size, EntryLimits entry);
 
 }  // namespace perch::detail

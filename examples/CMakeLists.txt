@@ -18,6 +18,10 @@ target_link_libraries(perch-example-select PRIVATE CLI11::CLI11 fmt::fmt)
 add_executable(perch-example-pipeline)
 perch_kernel_sources(perch-example-pipeline pipeline.cpp)
 
+add_executable(perch-example-uts uts/main.cpp)
+perch_kernel_sources(perch-example-uts uts/search.cpp)
+target_link_libraries(perch-example-uts PRIVATE CLI11::CLI11 fmt::fmt)
+
 add_executable(perch-example-wave wave/main.cpp wave/standing_wave.cpp)
 perch_kernel_sources(perch-example-wave wave/pond.cpp)
 target_link_libraries(perch-example-wave PRIVATE CLI11::CLI11 fmt::fmt)

@@ -202,6 +202,35 @@ TEST(Wave, NamesWhatIsWrong) {
   for (const auto& [arguments, words] : cases) expect_complaint("./perch-example-wave " + arguments, words);
 }
 
+TEST(Uts, CountsTheSmallTreeUnderEveryStrategy) {
+  for (const char* strategy :
+       {"Static", "RoundRobin", "Priority", "WorkStealing", "work_sharing", "hybrid"}) {
+    EXPECT_EQ(run(std::string("./perch-example-uts --tree small --strategy ") + strategy).out,
+              "nodes 14529\nleaves 12190\ndepth 63\n")
+        << strategy;
+  }
+}
+
+TEST(Uts, TakesAnyBinomialTree) {
+  EXPECT_EQ(run("./perch-example-uts --binomial 500,0.166,6,77").out,
+            "nodes 14529\nleaves 12190\ndepth 63\n");
+  EXPECT_EQ(run("./perch-example-uts --binomial 0,0.5,2,1").out, "nodes 1\nleaves 1\ndepth 0\n");
+  EXPECT_EQ(run("./perch-example-uts --binomial 70,1,0,1").out, "nodes 71\nleaves 70\ndepth 1\n");
+}
+
+TEST(Uts, NamesWhatIsWrong) {
+  const std::vector<std::pair<std::string, std::string>> cases{
+      {"", "--tree"},
+      {"--tree T9", "T9"},
+      {"--tree small --binomial 1,0,1,1", "--binomial"},
+      {"--binomial 1,1.5,1,1", "1.5"},
+      {"--binomial 1,0.5", "--binomial"},
+      {"--tree small --strategy greedy", "greedy"},
+      // This tree has no end.
+      {"--binomial 5,1,3,1 --pool 100", "pool_capacity of 100"}};
+  for (const auto& [arguments, words] : cases) expect_complaint("./perch-example-uts " + arguments, words);
+}
+
 TEST(Hello, KeepsARunningSum) { EXPECT_EQ(run("./perch-example-hello").out, "+ 2 = 2\n+ 3 = 5\n+ 4 = 9\n"); }
 
 TEST(Latency, ChecksItsAnswers) {

@@ -89,6 +89,7 @@ class Exchange {
 
   // ---- Watching (watch.cpp) ----
 
+  [[nodiscard]] bool is_idle(Station& station);
   void wait_idle(const std::vector<std::string>& kernels, Wait wait);
   // For a wait on this kernel that has gone on for a while, or for longer than `patience`.
   [[nodiscard]] Trouble trouble(Station& station, bool out_of_patience, bool for_call);

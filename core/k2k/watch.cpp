@@ -103,7 +103,11 @@ bool are_idle(const std::vector<Station*>& group) {
   for_each_count([&](const Station& station,
                      std::uint32_t block) { sent.push_back(station.actor().mailbox(block).sent()); },
                  [&](const Link& link) { sent.push_back(std::atomic_ref(*link.sent).load()); });
-  return done == sent;
+  const auto has_items = [](const Station* station) {
+    const Actor& actor = station->actor();
+    return !actor.has_ended() && actor.workshop() != nullptr && actor.workshop()->has_work();
+  };
+  return done == sent && std::ranges::none_of(group, has_items);
 }
 
 bool is_out_of_action(const Station& station) {
@@ -173,6 +177,11 @@ Trouble Exchange::find_trouble(Station& station, bool out_of_patience, bool for_
 Trouble Exchange::trouble(Station& station, bool out_of_patience, bool for_call) {
   const std::scoped_lock lock(mutex_);
   return find_trouble(station, out_of_patience, for_call);
+}
+
+bool Exchange::is_idle(Station& station) {
+  const std::scoped_lock lock(mutex_);
+  return are_idle({&station});
 }
 
 void Exchange::wait_idle(const std::vector<std::string>& kernels, Wait wait) {

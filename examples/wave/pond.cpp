@@ -268,7 +268,7 @@ struct Pond::Parts {
   void tell_all(const Message& message) const {
     kernel.activate();
     for (std::size_t block = 0; block < kernel.options().grid_size; ++block) kernel.send_to(block, message);
-    perch::Router(device).wait_idle({"wave"});
+    kernel.wait_idle();
   }
 };
 

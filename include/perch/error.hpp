@@ -27,7 +27,7 @@ enum class Status : std::uint8_t {
   ReplyTooLarge,    ///< The handler returned a run longer than `max_message_size`.
   WrongType,        ///< The next reply has another type than the one asked for. It stays queued.
   NoRoute,          ///< The block has no route to that address, or its kernel or topic is gone.
-  TooManySends,     ///< The handler has already sent as many messages as it declared.
+  TooManySends,     ///< The handler has already sent or spawned as many as it declared.
   Deadlock,         ///< Kernels wait for room in one another's inboxes.
   Blocked,          ///< A kernel waits for room that only the host can make, and no thread has made any.
   InvalidArgument,  ///< An argument is outside its limits.
@@ -40,6 +40,7 @@ enum class Status : std::uint8_t {
   NoDevice,         ///< There is no GPU, or no driver for it.
   DriverError,      ///< The vendor's runtime refused a call. The device still works.
   DeviceLost,       ///< A fault killed the device's context, for the rest of the process.
+  PoolExhausted,    ///< A scheduled kernel has more work waiting than its queue and pool hold.
 };
 
 /// The name of a status, as it is spelled in code.

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -84,8 +85,19 @@ class Kernel : public Port<Handler> {
     return unhandled;
   }
 
+  /// Waits until it has handled every message sent so far, and run all the work that those led to.
+  void wait_idle(std::optional<Timeout> timeout = {}) const {
+    detail::wait_idle(this->actor(), timeout ? detail::Wait::up_to(*timeout) : detail::Wait::untimed());
+  }
+
   [[nodiscard]] KernelState state() const { return detail::state_of(this->actor()); }
   [[nodiscard]] Metrics metrics() const { return detail::metrics_of(this->actor()); }
+  /// Of a scheduled kernel, for each block.
+  [[nodiscard]] std::vector<WorkMetrics> work_metrics() const
+    requires detail::Scheduled<Handler>
+  {
+    return detail::work_metrics_of(this->actor());
+  }
   [[nodiscard]] const std::string& name() const { return detail::name_of(this->actor()); }
   /// The options that it was spawned with, with what followed from them and from the handler filled in.
   [[nodiscard]] const LaunchOptions& options() const { return detail::options_of(this->actor()); }

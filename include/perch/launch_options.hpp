@@ -7,7 +7,9 @@
 #include <iosfwd>
 #include <optional>
 
+#include "perch/detail/with.hpp"
 #include "perch/launch_config.hpp"
+#include "perch/scheduler.hpp"
 #include "perch/timeout.hpp"
 
 namespace perch {
@@ -46,17 +48,9 @@ struct LaunchOptions {
   std::optional<std::size_t> max_message_size{};
   /// How long the kernel stays on the card before it steps off for a moment, or `forever`.
   std::chrono::nanoseconds lease = std::chrono::milliseconds(5);
+  /// For a handler that declares `max_spawns`, and no other.
+  SchedulerWarpConfig scheduler = SchedulerWarpConfig::disabled();
 
- private:
-  // Before its callers, or clang cannot use them in a constant expression.
-  template <class Field>
-  [[nodiscard]] constexpr LaunchOptions with(Field LaunchOptions::* field, Field value) const {
-    LaunchOptions changed = *this;
-    changed.*field = value;
-    return changed;
-  }
-
- public:
   [[nodiscard]] static constexpr LaunchOptions single_block(std::size_t threads) {
     return {.block_size = threads};
   }
@@ -65,52 +59,55 @@ struct LaunchOptions {
   }
 
   [[nodiscard]] constexpr LaunchOptions with_mode(KernelMode value) const {
-    return with(&LaunchOptions::mode, value);
+    return detail::with(*this, &LaunchOptions::mode, value);
   }
   [[nodiscard]] constexpr LaunchOptions with_grid_size(std::size_t blocks) const {
-    return with(&LaunchOptions::grid_size, blocks);
+    return detail::with(*this, &LaunchOptions::grid_size, blocks);
   }
   [[nodiscard]] constexpr LaunchOptions with_block_size(std::size_t threads) const {
-    return with(&LaunchOptions::block_size, threads);
+    return detail::with(*this, &LaunchOptions::block_size, threads);
   }
   [[nodiscard]] constexpr LaunchOptions with_queue_capacity(std::size_t messages) const {
     return with_input_queue_capacity(messages).with_output_queue_capacity(messages);
   }
   [[nodiscard]] constexpr LaunchOptions with_input_queue_capacity(std::size_t messages) const {
-    return with(&LaunchOptions::input_queue_capacity, messages);
+    return detail::with(*this, &LaunchOptions::input_queue_capacity, messages);
   }
   [[nodiscard]] constexpr LaunchOptions with_output_queue_capacity(std::size_t messages) const {
-    return with(&LaunchOptions::output_queue_capacity, messages);
+    return detail::with(*this, &LaunchOptions::output_queue_capacity, messages);
   }
   [[nodiscard]] constexpr LaunchOptions with_shared_memory(std::size_t bytes) const {
-    return with(&LaunchOptions::shared_memory_size, bytes);
+    return detail::with(*this, &LaunchOptions::shared_memory_size, bytes);
   }
   [[nodiscard]] constexpr LaunchOptions without_auto_activate() const {
-    return with(&LaunchOptions::auto_activate, false);
+    return detail::with(*this, &LaunchOptions::auto_activate, false);
   }
   [[nodiscard]] constexpr LaunchOptions with_cooperative(bool value = true) const {
-    return with(&LaunchOptions::cooperative, value);
+    return detail::with(*this, &LaunchOptions::cooperative, value);
   }
   [[nodiscard]] constexpr LaunchOptions with_cluster_size(std::size_t blocks) const {
-    return with(&LaunchOptions::cluster_size, blocks);
+    return detail::with(*this, &LaunchOptions::cluster_size, blocks);
   }
   [[nodiscard]] constexpr LaunchOptions with_k2k(bool value = true) const {
-    return with(&LaunchOptions::enable_k2k, value);
+    return detail::with(*this, &LaunchOptions::enable_k2k, value);
   }
   [[nodiscard]] constexpr LaunchOptions with_inbox_capacity(std::size_t messages) const {
-    return with(&LaunchOptions::inbox_capacity, messages);
+    return detail::with(*this, &LaunchOptions::inbox_capacity, messages);
   }
   [[nodiscard]] constexpr LaunchOptions with_max_peers(std::size_t blocks) const {
-    return with(&LaunchOptions::max_peers, std::optional(blocks));
+    return detail::with(*this, &LaunchOptions::max_peers, std::optional(blocks));
   }
   [[nodiscard]] constexpr LaunchOptions with_priority(std::uint8_t value) const {
-    return with(&LaunchOptions::priority, std::optional(value));
+    return detail::with(*this, &LaunchOptions::priority, std::optional(value));
   }
   [[nodiscard]] constexpr LaunchOptions with_max_message_size(std::size_t bytes) const {
-    return with(&LaunchOptions::max_message_size, std::optional(bytes));
+    return detail::with(*this, &LaunchOptions::max_message_size, std::optional(bytes));
   }
   [[nodiscard]] constexpr LaunchOptions with_lease(Timeout length) const {
-    return with(&LaunchOptions::lease, length.duration());
+    return detail::with(*this, &LaunchOptions::lease, length.duration());
+  }
+  [[nodiscard]] constexpr LaunchOptions with_scheduler(const SchedulerWarpConfig& config = {}) const {
+    return detail::with(*this, &LaunchOptions::scheduler, config);
   }
 
   friend constexpr bool operator==(const LaunchOptions&, const LaunchOptions&) = default;

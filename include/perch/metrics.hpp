@@ -15,7 +15,7 @@ enum class KernelState : std::uint8_t {
   Deactivated,  ///< It accepts messages, keeps them, and holds no multiprocessor.
   Terminating,  ///< It accepts no more, and has yet to leave the card.
   Terminated,   ///< It has left for good. Replies can still be received.
-  Failed,       ///< The device was lost, or refused to launch it.
+  Failed,       ///< The device was lost or refused to launch it, or its pool of work was exhausted.
 };
 
 std::ostream& operator<<(std::ostream& out, KernelState state);
@@ -35,10 +35,11 @@ struct Metrics {
       0;  ///< Messages from kernels whose handler has returned. `handled` leaves them out.
   std::uint64_t k2k_refused = 0;  ///< Sends to kernels that got a status other than `Ok`.
   std::uint64_t leases = 0;       ///< Times that the kernel was put on the card.
-  std::uint64_t overruns = 0;     ///< Times that a handler ran for longer than a whole lease.
-  bool overdue = false;           ///< It was asked to leave over a lease ago, and is still on the card.
+  std::uint64_t overruns = 0;  ///< Times that a handler, or with K2K up to four in a row, outlasted a lease.
+  bool overdue = false;        ///< It was asked to leave over a lease ago, and is still on the card.
   std::chrono::nanoseconds time_away{};  ///< Time off the card between leases, for the block with the most.
   std::size_t inbox_bytes = 0;           ///< Device memory that the inboxes take.
+  std::size_t work_bytes = 0;            ///< Device memory that a scheduled kernel's queues and pools take.
   std::size_t queue_bytes = 0;           ///< Host memory that the queues take.
 };
 

@@ -9,6 +9,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "perch/detail/entry.hpp"
 #include "perch/detail/function_ref.hpp"
@@ -108,19 +109,32 @@ struct Blueprint {
   std::span<const Tags> tags{};
   bool has_k2k = false;
   std::uint32_t max_sends = 0;
+  std::uint32_t entry_bytes = 0;  // Zero unless it is scheduled.
+  std::uint32_t max_spawns = 0;
 };
 
 template <class Handler>
 Blueprint blueprint_of() {
   using Protocol = detail::Protocol<Handler>;
-  return {&ActorEntry<Handler>::get(),
-          Protocol::signatures,
-          Protocol::extents,
-          Protocol::scope,
-          sizeof(Handler),
-          Protocol::tags,
-          Protocol::has_k2k,
-          Protocol::max_sends};
+  Blueprint blueprint{&ActorEntry<Handler>::get(),
+                      Protocol::signatures,
+                      Protocol::extents,
+                      Protocol::scope,
+                      sizeof(Handler),
+                      Protocol::tags,
+                      Protocol::has_k2k,
+                      Protocol::max_sends};
+  if constexpr (Scheduled<Handler>) {
+    static_assert(Handler::max_spawns <= wire::max_spawns, "perch: max_spawns is at most 16; spawn a range");
+    static_assert(Protocol::scope != Scope::Grid,
+                  "perch: a scheduled handler has thread, warp or block scope");
+    static_assert(Protocol::extents.reply_bytes == 0, "perch: a scheduled handler returns nothing");
+    static_assert(Protocol::max_sends == 0,
+                  "perch: a scheduled handler can hear from kernels, with max_sends = 0, but not send");
+    blueprint.entry_bytes = PayloadOf<typename Handler::Accepts>::entry_bytes;
+    blueprint.max_spawns = Handler::max_spawns;
+  }
+  return blueprint;
 }
 
 [[nodiscard]] std::uint64_t max_grid_size(Runtime& runtime, const Blueprint& blueprint,
@@ -146,6 +160,8 @@ void retire(std::shared_ptr<Actor> actor) noexcept;
 
 [[nodiscard]] KernelState state_of(Actor& actor);
 [[nodiscard]] Metrics metrics_of(const Actor& actor);
+[[nodiscard]] std::vector<WorkMetrics> work_metrics_of(const Actor& actor);
+void wait_idle(Actor& actor, Wait wait);
 [[nodiscard]] const std::string& name_of(const Actor& actor);
 [[nodiscard]] const LaunchOptions& options_of(const Actor& actor);
 // The number of a block that has queues, and of any block.

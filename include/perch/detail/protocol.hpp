@@ -18,6 +18,7 @@
 #include "perch/detail/entry.hpp"
 #include "perch/detail/link.hpp"
 #include "perch/detail/wire.hpp"
+#include "perch/detail/work.hpp"
 #include "perch/error.hpp"
 #include "perch/handler.hpp"
 
@@ -113,6 +114,23 @@ constexpr Ordering ordering_of() {
 
 template <class Handler>
 concept HasK2k = requires { Handler::max_sends; };
+
+template <class Handler>
+concept Scheduled = requires { Handler::max_spawns; };
+
+template <class Accepts>
+struct PayloadOf {
+  static_assert(sizeof(Accepts) == 0,
+                "perch: a handler that declares max_spawns accepts just one type, a perch::WorkItem");
+};
+template <class Payload>
+struct PayloadOf<Messages<WorkItem<Payload>>> : std::type_identity<Payload> {
+  static_assert(sizeof(Payload) <= wire::max_payload_bytes,
+                "perch: a work item's payload is at most 128 bytes");
+  // The index and the count follow the payload.
+  static constexpr auto entry_bytes = static_cast<std::uint32_t>(
+      wire::round_up(sizeof(Payload), sizeof(std::uint32_t)) + 2 * sizeof(std::uint32_t));
+};
 
 template <class T, class List>
 inline constexpr bool is_listed = false;

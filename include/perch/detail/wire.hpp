@@ -24,6 +24,7 @@
 #include <cstdint>
 
 #include "perch/error.hpp"
+#include "perch/scheduler.hpp"
 
 namespace perch::detail {
 struct Commons;
@@ -215,6 +216,7 @@ struct Desk {
 // The rest of it, as offsets. The handler's state follows the Desk directly.
 struct SharedLayout {
   std::uint32_t user, user_bytes;
+  std::uint32_t work;
   std::uint32_t headers, outcomes, messages, replies;  // The stage: a stretch of the ring, brought on chip.
   std::uint32_t stage_capacity;
   std::uint32_t bytes;
@@ -249,6 +251,23 @@ struct Post {
   std::uint64_t check_in_ticks;
 };
 
+struct Timesheet;
+
+// What a scheduled kernel goes by. perch/detail/work.hpp has its memory.
+struct Shop {
+  std::byte* yards;  // Each block's device memory.
+  std::size_t yard_bytes;
+  std::uint32_t* tokens;
+  Timesheet* timesheets;
+  std::uint64_t check_in_ticks, poll_ticks, longest_nap_ticks;
+  std::uint32_t nap_ns;
+  std::uint32_t scheduler_warp;
+  std::uint32_t levels;
+  std::uint32_t ring_capacity, pool_capacity, pool_stride;  // For each level, in entries.
+  std::uint32_t steal_threshold, share_threshold, max_batch, neighbours;
+  Strategy strategy;
+};
+
 // The kernel's argument.
 struct Term {
   std::byte* queues;  // Block 0's Doorbell.
@@ -263,6 +282,7 @@ struct Term {
   Commons* commons;
   std::uint64_t roll_call_ticks;
   Post post;
+  Shop shop;
 };
 
 inline constexpr std::uint64_t unlimited_ticks = std::uint64_t{1} << 62U;

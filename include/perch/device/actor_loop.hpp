@@ -15,7 +15,9 @@
 #include "perch/device/queues.hpp"
 #include "perch/device/relay.hpp"
 #include "perch/device/roll_call.hpp"
+#include "perch/device/scheduler_warp.hpp"
 #include "perch/device/sentry.hpp"
+#include "perch/device/worker.hpp"
 
 namespace perch::detail {
 
@@ -47,7 +49,9 @@ class ActorLoop {
       if (!loop.is_whole()) return;
       if (!loop.has_queues()) return loop.follow();
     }
-    if constexpr (Protocol::has_k2k)
+    if constexpr (Scheduled<Handler>)
+      loop.serve_work();
+    else if constexpr (Protocol::has_k2k)
       loop.serve_with_k2k();
     else
       loop.serve();
@@ -103,6 +107,32 @@ class ActorLoop {
       letters.sign_on(next_, began);
       while (const std::uint32_t backlog = letters.serve(next_)) serve_backlog(backlog);
       letters.sign_off(next_);
+    }
+    leave();
+  }
+
+  // One warp schedules and the others work, and they meet again only at the end of the term.
+  PERCH_DEVICE void serve_work() {
+    const std::uint64_t began = thread_.ticks();
+    const Shelves<typename PayloadOf<typename Handler::Accepts>::type> shelves(
+        term_.shop, uniform_chip_ + term_.shared.work);
+    if constexpr (Protocol::has_k2k) office_.load_rings(block());
+    shelves.load(block());
+    enter();
+    if (!Protocol::has_k2k || office_.load_table(thread_)) {
+      const auto scheduler = [&] {
+        return SchedulerWarp<Handler>(thread_, term_, shelves, queues_, office_, desk().ledge);
+      };
+      if (thread_.shuffle(thread_.warp_rank(), 0) == term_.shop.scheduler_warp)
+        scheduler().schedule(began);
+      else
+        Worker<Handler>(thread_, shelves, desk().ledge, state()).work();
+      thread_.sync_block();
+      if (thread_.thread_rank() == 0) scheduler().sign_off(began);
+      thread_.sync_block();
+      shelves.save(block());
+      next_ = desk().ledge.next;
+      slot_ = desk().ledge.slot;
     }
     leave();
   }
@@ -317,9 +347,10 @@ class ActorLoop {
   Queues<Handler> queues_;
   std::byte* chip_ = backend::shared_memory() + sizeof(Quad) * kept(0U);
   // Like `kept`, but the compiler still knows that every lane has the same, and so that none strays.
-  Office office_{term_,
-                 backend::shared_memory() + (Protocol::has_k2k ? sizeof(Quad) * thread_.shuffle(0U, 0) : 0),
-                 sizeof(Handler), Protocol::has_k2k ? kept(0U) : 0};
+  std::byte* uniform_chip_ =
+      backend::shared_memory() +
+      (Protocol::has_k2k || Scheduled<Handler> ? sizeof(Quad) * thread_.shuffle(0U, 0) : 0);
+  Office office_{term_, uniform_chip_, sizeof(Handler), Protocol::has_k2k ? kept(0U) : 0};
   Mailer<Protocol::scope> mailer_{thread_, office_};
   // Where this lane's word of a packet's receipt comes from, and where it goes for the first call slot.
   std::uint32_t receipt_source_ = kept(receipt_source(thread_.lane()));

@@ -244,10 +244,9 @@ class Courier {
   }
 
   PERCH_DEVICE void read_doorbell() {
-    const std::uint64_t control = Word(queues_.doorbell().words[wire::Doorbell::control_word]).load();
-    const std::uint64_t bell = Word(queues_.doorbell().words[wire::Doorbell::bell_word]).load();
-    books_.control = thread_.shuffle(control, 0);
-    books_.published = wire::published_by(thread_.shuffle(bell, 0));
+    const Summons summons = queues_.read_doorbell(thread_);
+    books_.control = summons.control;
+    books_.published = summons.published;
   }
 
   PERCH_DEVICE void check_in(std::uint64_t next) {

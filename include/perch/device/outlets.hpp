@@ -224,6 +224,8 @@ class Outlets {
         const wire::Triple part = triple_of(message.data(), in_parcel || at == 0 ? 0 : bytes, at - 1);
         write(at, at == 0 ? head : part);
       }
+      // No lane may change the run while another is reading it.
+      crew_.sync();
     } else {
       constexpr std::uint32_t filled = shape.fits(wire::max_letter_bytes) ? wire::duos_for(shape.bytes) : 1;
       write(0, head);

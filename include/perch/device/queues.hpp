@@ -9,6 +9,7 @@
 #include "perch/detail/protocol.hpp"
 #include "perch/detail/wire.hpp"
 #include "perch/device/atomic.hpp"
+#include "perch/device/launch_context.hpp"
 #include "perch/device/team.hpp"
 
 namespace perch::detail {
@@ -19,6 +20,10 @@ struct Stage {
   wire::Outcome* outcomes;
   const std::byte* messages;  // In shared memory, or still in the ring if they are large.
   std::byte* replies;
+};
+
+struct Summons {
+  std::uint64_t control, published;
 };
 
 // Six bytes of a packet's body, in shared memory.
@@ -73,6 +78,21 @@ class Queues {
     return accepts_run ? layout_.message_stride : least_message_stride;
   }
 
+  [[nodiscard]] PERCH_DEVICE wire::Header header_at(std::uint32_t slot) const {
+    return as<wire::Header>(base_ + layout_.headers)[slot];
+  }
+  [[nodiscard]] PERCH_DEVICE const std::byte* message_at(std::uint32_t slot) const {
+    return base_ + layout_.messages + std::size_t{slot} * message_stride();
+  }
+
+  // For a warp that takes every message from the ring. All its lanes call this, and get the same.
+  [[nodiscard]] PERCH_DEVICE Summons read_doorbell(const LaunchContext& thread) const {
+    const std::uint64_t control =
+        SystemRef<std::uint64_t>(doorbell().words[wire::Doorbell::control_word]).load();
+    const std::uint64_t bell = SystemRef<std::uint64_t>(doorbell().words[wire::Doorbell::bell_word]).load();
+    return thread.shuffle(Summons{control, wire::published_by(bell)}, 0);
+  }
+
   // This thread's part of a stretch of the ring, on its way across the bus.
   struct Fetch {
     static constexpr unsigned depth = 4;
@@ -85,7 +105,7 @@ class Queues {
   // Asks for `count` messages, at most one for each thread, from `slot` on. It does not wait for them.
   [[nodiscard]] PERCH_DEVICE Fetch fetch(Team block, std::uint32_t slot, std::uint32_t count) const {
     Fetch fetch{slot, count, {}, {}};
-    if (block.rank < count) fetch.header = as<wire::Header>(base_ + layout_.headers)[slot + block.rank];
+    if (block.rank < count) fetch.header = header_at(slot + block.rank);
     for (unsigned k = 0; k < Fetch::depth; ++k) {
       const std::uint32_t at = block.rank + k * block.size;
       if (at < staged_pieces(count)) fetch.pieces[k] = as<MessagePiece>(message_at(slot))[at];
@@ -158,9 +178,6 @@ class Queues {
  private:
   static constexpr std::uint64_t staged_types = Protocol::staged_reply_types();
 
-  [[nodiscard]] PERCH_DEVICE const std::byte* message_at(std::uint32_t slot) const {
-    return base_ + layout_.messages + std::size_t{slot} * message_stride();
-  }
   [[nodiscard]] PERCH_DEVICE bool stages_messages() const {
     return message_stride() <= wire::max_staged_bytes;
   }

@@ -53,7 +53,9 @@ class Timekeeper {
   PERCH_DEVICE void write_up() const {
     wire::Books& books = office_.counter().books;
     const std::uint64_t now = thread_.ticks();
-    if (letters_ > 0) note_turn(office_, last_turn_, now - (static_cast<std::uint32_t>(now) - idle_since_));
+    // Only the last turn can have outlasted the low half.
+    const std::uint64_t last_turn = last_turn_ + ((now - books.now) >> 32U << 32U);
+    if (letters_ > 0) note_turn(office_, last_turn, now - (static_cast<std::uint32_t>(now) - idle_since_));
     books.now = now;
     books.handled += letters_;
     books.looked_at += looked_at_;

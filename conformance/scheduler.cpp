@@ -1,0 +1,250 @@
+// The scheduler warp: every item runs once, wherever it comes from and however it moves.
+#include <optional>
+
+#include "scheduler_support.hpp"
+
+namespace conformance {
+namespace {
+
+// NOLINTNEXTLINE(misc-multiple-inheritance): it is how GoogleTest adds a parameter to a fixture.
+class Strategies : public SchedulerCase, public testing::WithParamInterface<Strategy> {};
+INSTANTIATE_TEST_SUITE_P(Each, Strategies,
+                         testing::Values(Strategy::Static, Strategy::RoundRobin, Strategy::Priority,
+                                         Strategy::WorkStealing, Strategy::WorkSharing, Strategy::Hybrid),
+                         testing::PrintToStringParamName());
+
+TEST_P(Strategies, EachItemRunsOnceUnderAnyLeaseAndMode) {
+  const std::uint32_t nodes = rounds(1500, 60'000);
+  const SchedulerConfig config{.strategy = GetParam(),
+                               .share_threshold = 3,
+                               .priority_levels = GetParam() == Strategy::Priority ? 3U : 1U};
+  const LaunchOptions calm = crew(rounds(3, 40), 2, SchedulerWarpConfig(config).with_work_queue_capacity(16));
+  for (const LaunchOptions& options : {calm, calm.with_lease(1ns), calm.with_mode(KernelMode::EventDriven)}) {
+    const auto kernel = spawn_counter(nodes, options);
+    for (std::uint32_t lap = 1; lap <= 2; ++lap) {
+      kernel.send(Item{{.node = 0}});
+      kernel.wait_idle(ample);
+      // Coherent memory, so this is also what the wait promises of the handlers' stores.
+      ASSERT_EQ(runs(nodes), std::vector(nodes, lap)) << options;
+      EXPECT_EQ(total(kernel, &WorkMetrics::run), lap * nodes);
+    }
+  }
+}
+
+TEST_P(Strategies, WorkThatStartsInOneBlockSpreadsUnlessStatic) {
+  const auto kernel =
+      spawn_counter(0, crew(4, 1, SchedulerConfig{.strategy = GetParam(), .share_threshold = 8}));
+  const auto have_run = [&] {
+    return std::ranges::count_if(kernel.work_metrics(),
+                                 [](const WorkMetrics& block) { return block.run > 0; });
+  };
+  EXPECT_TRUE(eventually([&] {
+    kernel.send_to(2, Item{.payload = {.microseconds = 200}, .count = 2000});
+    kernel.wait_idle(ample);
+    return have_run() == (GetParam() == Strategy::Static ? 1 : 4);
+  }));
+  const Strategy strategy = GetParam();
+  const bool is_stolen = total(kernel, &WorkMetrics::stolen) > 0;
+  const bool is_shared = total(kernel, &WorkMetrics::shared) > 0;
+  EXPECT_EQ(is_stolen, strategy == Strategy::WorkStealing || strategy == Strategy::Priority ||
+                           strategy == Strategy::Hybrid);
+  if (strategy != Strategy::Hybrid) {
+    EXPECT_EQ(is_shared, strategy == Strategy::RoundRobin || strategy == Strategy::WorkSharing);
+  }
+}
+
+class Scheduler : public SchedulerCase {};
+
+TEST_F(Scheduler, QueuedItemsSurviveDeactivationAndCanBeHandedBack) {
+  const std::uint32_t nodes = rounds(3000, 60'000);
+  const LaunchOptions options =
+      crew(3, 1, SchedulerWarpConfig({.priority_levels = 2}).with_work_queue_capacity(8)).with_lease(1ns);
+  std::optional kernel = spawn_counter(nodes, options.without_auto_activate());
+  kernel->send(Item{{.node = 0, .microseconds = 50}});
+  EXPECT_TRUE(refuses(Status::Timeout, {"'counter'", "wait_idle"}, [&] { kernel->wait_idle(1ms); }));
+  for (std::uint64_t before = 0; before < nodes / 20; before = total(*kernel, &WorkMetrics::run)) {
+    kernel->activate();
+    std::this_thread::sleep_for(200us);
+    kernel->deactivate();
+  }
+  const auto left = kernel->terminate(perch::Stop::Now);
+  kernel = spawn_counter(nodes, options, false);
+  for (const auto& each : left) kernel->send(each.message);
+  EXPECT_TRUE(kernel->terminate().empty());
+  EXPECT_EQ(runs(nodes), std::vector(nodes, 1U));
+}
+
+TEST_F(Scheduler, ALongRangeIsOneEntryAndEachOfItsIndicesRuns) {
+  const std::uint32_t count = rounds(2000, 60'000);
+  const auto kernel =
+      spawn_counter(0, crew(2, 2, SchedulerWarpConfig().with_work_queue_capacity(4).with_pool_capacity(256)));
+  kernel.send(Item{.payload = {.node = 7, .fan = count}});
+  kernel.send(Item{.payload = {.node = 1}, .count = 0});
+  kernel.wait_idle(ample);
+  std::vector<std::uint32_t> expected(8 + count, 1);
+  std::fill_n(expected.begin(), 7, 0);
+  EXPECT_EQ(runs(8 + count), expected);
+}
+
+TEST_F(Scheduler, AnExhaustedPoolFailsTheKernelByNameAndHandsTheWorkBack) {
+  const std::uint32_t nodes = rounds(4000, 60'000);
+  const auto cramped = SchedulerWarpConfig().with_work_queue_capacity(4).with_pool_capacity(10);
+  std::optional kernel = spawn_counter(nodes, crew(2, 2, cramped));
+  kernel->send(Item{{.node = 0}});
+  EXPECT_TRUE(refuses(Status::PoolExhausted, {"'counter'", "work_queue_capacity of 4", "pool_capacity of 10"},
+                      [&] { kernel->wait_idle(ample); }));
+  EXPECT_EQ(kernel->state(), KernelState::Failed);
+  EXPECT_EQ(kernel->try_send(Item{}), Status::PoolExhausted);
+  const auto left = kernel->terminate();
+  EXPECT_GT(left.size(), 14U);
+  const std::size_t cramped_bytes = kernel->metrics().work_bytes;
+  kernel = device.spawn("counter", kernel->read_states(), crew(2, 2, cramped.with_pool_capacity(nodes)));
+  EXPECT_GT(kernel->metrics().work_bytes, cramped_bytes + nodes * sizeof(Job));
+  for (const auto& each : left) {
+    EXPECT_FALSE(each.in_doubt);
+    kernel->send_to(each.block, each.message);
+  }
+  kernel->wait_idle(ample);
+  EXPECT_EQ(runs(nodes), std::vector(nodes, 1U));
+}
+
+TEST_F(Scheduler, TheHostIsHeldBackAndNeverExhaustsThePool) {
+  const std::uint32_t count = rounds(300, 20'000);
+  const auto kernel =
+      spawn_counter(0, crew(1, 1, SchedulerWarpConfig().with_work_queue_capacity(2).with_pool_capacity(0))
+                           .with_queue_capacity(7));
+  for (std::uint32_t node = 0; node < count; ++node)
+    node % 3 == 0 ? kernel.call(Item{{node}}) : kernel.send(Item{{node}});
+  kernel.wait_idle(ample);
+  EXPECT_EQ(runs(count), std::vector(count, 1U));
+  EXPECT_EQ(kernel.metrics().handled, count);
+}
+
+// Passes each item on to a scheduled kernel.
+struct Foreman {
+  using Accepts = perch::Messages<Item>;
+  static constexpr auto scope = perch::Scope::Thread;
+  static constexpr unsigned max_sends = 1;
+  perch::Address<Item> crew;
+
+  PERCH_DEVICE void operator()(perch::Context<Foreman>& ctx, const Item& item) const {
+    return ctx.forward(crew, item);
+  }
+};
+
+TEST_F(Scheduler, ItemsComeFromKernelsToo) {
+  const std::uint32_t count = rounds(200, 10'000);
+  const perch::Router router(device);
+  for (const KernelMode mode : {KernelMode::Persistent, KernelMode::EventDriven}) {
+    const auto kernel = spawn_counter(0, crew(2, 1).with_mode(mode).with_inbox_capacity(4));
+    const auto foreman = device.spawn("foreman", Foreman{router.address<Item>("counter")},
+                                      LaunchOptions::multi_block(rounds(2, 20), 4));
+    router.route<Item>("foreman", "counter");
+    for (std::uint32_t node = 0; node < 3 * count; node += 3) {
+      const Item item{.payload = {.node = node, .fan = 2}};
+      node % 4 == 0 ? kernel.send(item) : node % 4 == 1 ? foreman.call(item) : foreman.send(item);
+    }
+    router.wait_idle({"foreman", "counter"}, ample);
+    EXPECT_EQ(runs(3 * count), std::vector(3 * count, 1U));
+    EXPECT_EQ(kernel.metrics().k2k_handled + kernel.metrics().handled, count);
+  }
+}
+
+TEST_F(Scheduler, ASpawnTooManyIsRefusedAndAFailureIsCounted) {
+  const auto kernel = spawn_counter(0, crew(1, 1));
+  kernel.send(Item{.payload = {.is_greedy = true}, .count = 3});
+  kernel.wait_idle(ample);
+  EXPECT_EQ(kernel.metrics().failed, 3U);
+  EXPECT_EQ(kernel.metrics().last_handler_code, static_cast<std::uint32_t>(Status::TooManySends));
+}
+
+TEST_F(Scheduler, IdleTimeIsTheTimeWithNoWork) {
+  const auto kernel = spawn_counter(0, crew(2, 1, SchedulerConfig{Strategy::Static}));
+  kernel.send_to(0, Item{.payload = {.microseconds = 1000}, .count = 100 * warp});
+  kernel.wait_idle(ample);
+  kernel.terminate();
+  const std::vector<WorkMetrics> blocks = kernel.work_metrics();
+  EXPECT_GT(blocks[1].idle_time, blocks[0].idle_time);
+}
+
+// Each item sums its group's ranks through shared memory, notes which warps took part, and has its last
+// thread spawn the next.
+template <perch::Scope Who>
+struct Gang {
+  using Accepts = perch::Messages<perch::WorkItem<std::uint32_t>>;
+  static constexpr auto scope = Who;
+  static constexpr unsigned max_spawns = 1;
+  std::uint32_t* warps;
+  std::uint32_t items = 0;
+
+  PERCH_DEVICE void operator()(perch::Context<Gang>& ctx, perch::WorkItem<std::uint32_t> item) const
+    requires(Who == perch::Scope::Warp)
+  {
+    work(ctx, item.payload, ctx.warp_rank() * ctx.warp_size());
+  }
+  PERCH_DEVICE void operator()(perch::Context<Gang>& ctx, perch::WorkItem<std::uint32_t> item)
+    requires(Who == perch::Scope::Block)
+  {
+    work(ctx, item.payload, 0);
+    if (ctx.is_leader()) ++items;
+  }
+
+  PERCH_DEVICE void work(perch::Context<Gang>& ctx, std::uint32_t left, std::uint32_t first) const {
+    const std::span slots = ctx.template shared<std::uint32_t>().subspan(first, ctx.size());
+    slots[ctx.rank()] = left + ctx.rank();
+    ctx.sync();
+    if (slots[(ctx.rank() + ctx.size() / 2) % ctx.size()] !=
+        left + (ctx.rank() + ctx.size() / 2) % ctx.size())
+      ctx.fail(1);
+    if (ctx.lane() == 0) perch::AtomicRef(*warps).fetch_or(1U << ctx.warp_rank());
+    if (ctx.rank() + 1 == ctx.size() && left > 0) ctx.spawn({.payload = left - 1, .count = 2});
+  }
+};
+
+template <perch::Scope Who>
+void expect_gangs(const perch::Device& device) {
+  const std::uint32_t height = rounds(5, 11);
+  perch::Stream stream(device);
+  for (std::uint32_t id = 0; id < 3; ++id) {
+    perch::DeviceBuffer<std::uint32_t> warps(device, 1);
+    const std::size_t threads = std::size_t{3} * device.info().warp_size;
+    const auto kernel = device.spawn(
+        "gang", Gang<Who>{warps.data()},
+        LaunchOptions::multi_block(2, threads)
+            .with_shared_memory(4 * threads)
+            .with_lease(id == 1 ? 1ns : 5ms)
+            .with_scheduler(SchedulerWarpConfig({.steal_threshold = 1}).with_scheduler_warp(id)));
+    kernel.send(perch::WorkItem{height});
+    kernel.terminate();
+    EXPECT_EQ(total(kernel, &WorkMetrics::run), (2U << height) - 1);
+    EXPECT_EQ(kernel.metrics().failed, 0U);
+    const std::uint32_t took_part = download(warps, stream).front();
+    EXPECT_EQ(took_part >> id & 1U, 0U);
+    if (Who == perch::Scope::Warp) continue;
+    EXPECT_EQ(took_part, 7U - (1U << id));
+    EXPECT_EQ(kernel.read_state(0).items, kernel.work_metrics()[0].run);
+  }
+}
+
+TEST_F(Scheduler, AWarpHandlesAnItemWhicheverWarpSchedules) { expect_gangs<perch::Scope::Warp>(device); }
+TEST_F(Scheduler, TheWorkersBarrierLeavesOutWhicheverWarpSchedules) {
+  expect_gangs<perch::Scope::Block>(device);
+}
+
+TEST_F(Scheduler, FreesGoOnBesideEndlessWork) {
+  const auto kernel = spawn_counter(0, crew(2, 1).with_lease(perch::forever));
+  kernel.send(Item{.payload = {.microseconds = 100}, .count = ~0U});
+  for (int free = 0; free < 5; ++free) {
+    const std::uint64_t before = total(kernel, &WorkMetrics::run);
+    EXPECT_TRUE(eventually([&] {
+      const perch::DeviceBuffer<int> freed(device, 1);
+      return total(kernel, &WorkMetrics::run) > before;
+    }));
+  }
+  std::uint64_t left = 0;
+  for (const auto& each : kernel.terminate(perch::Stop::Now)) left += each.message.count;
+  EXPECT_EQ(left + total(kernel, &WorkMetrics::run), ~0U);
+}
+
+}  // namespace
+}  // namespace conformance

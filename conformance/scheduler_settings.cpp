@@ -1,0 +1,187 @@
+// The scheduler's settings: what each does, and those that are refused.
+#include <set>
+#include <sstream>
+
+#include "scheduler_support.hpp"
+
+namespace conformance {
+namespace {
+
+class SchedulerSettings : public SchedulerCase {
+ protected:
+  // Sends block 0 some slow items, and returns each block's metrics.
+  std::vector<WorkMetrics> after_burst(std::size_t blocks, const SchedulerConfig& config,
+                                       const std::vector<Item>& items) {
+    const auto kernel = spawn_counter(0, crew(blocks, 1, config).with_lease(1s));
+    for (std::size_t block = 0; block < blocks; ++block)
+      kernel.block(block).call(Item{.payload = {}, .count = 0});
+    kernel.block(0).send_batch(items);
+    kernel.wait_idle(ample);
+    return kernel.work_metrics();
+  }
+  std::vector<WorkMetrics> after_burst(std::size_t blocks, const SchedulerConfig& config,
+                                       std::uint32_t count) {
+    return after_burst(blocks, config, {Item{.payload = {.microseconds = 2000}, .count = count}});
+  }
+};
+
+TEST_F(SchedulerSettings, HigherPrioritiesRunFirst) {
+  for (const std::uint32_t levels : {1U, 3U, 16U}) {
+    const auto kernel = spawn_counter(
+        0, crew(1, 1, SchedulerConfig{.strategy = Strategy::Priority, .priority_levels = levels})
+               .without_auto_activate());
+    // They are taken in together.
+    constexpr std::uint32_t ranges = 20;
+    const auto priority_of = [](std::uint32_t range) {
+      return static_cast<std::uint8_t>(range * 7 % ranges);
+    };
+    for (std::uint32_t range = 0; range < ranges; ++range)
+      kernel.send(Item{.payload = {.node = range * 50}, .count = 50, .priority = priority_of(range)});
+    kernel.terminate();
+    std::vector<Trace> in_order(traces.data(), traces.data() + std::size_t{ranges} * 50);
+    for (std::uint32_t node = 0; node < in_order.size(); ++node)
+      ASSERT_EQ(in_order[node].priority, std::min<std::uint32_t>(priority_of(node / 50), levels - 1));
+    std::ranges::sort(in_order, {}, &Trace::turn);
+    EXPECT_TRUE(std::ranges::is_sorted(in_order, std::greater(), &Trace::priority)) << levels;
+  }
+}
+
+TEST_F(SchedulerSettings, OnlyPriorityTakesUrgentWorkToABlockThatIsBusy) {
+  for (const Strategy strategy : {Strategy::Priority, Strategy::WorkStealing}) {
+    const auto kernel =
+        spawn_counter(0, crew(2, 1, SchedulerConfig{.strategy = strategy, .priority_levels = 2})
+                             .with_lease(1s)
+                             .without_auto_activate());
+    for (std::size_t block = 0; block < 2; ++block)
+      kernel.send_to(block,
+                     Item{.payload = {.node = Counter::most_nodes, .microseconds = 500}, .count = 1U << 30U});
+    kernel.activate();
+    const std::uint32_t urgent = 20 * warp;
+    const auto ran_elsewhere = [&] {
+      std::ranges::fill(traces.span(), Trace{});
+      kernel.block(0).call(Item{.payload = {.microseconds = 500}, .count = urgent, .priority = 1});
+      for (std::vector<std::uint32_t> done; done != std::vector(urgent, 1U); kernel.activate()) {
+        std::this_thread::sleep_for(20ms);
+        kernel.deactivate();
+        done = runs(urgent);
+      }
+      return std::ranges::count(traces.span().first(urgent), 1U, &Trace::block) > 0;
+    };
+    EXPECT_TRUE(strategy == Strategy::Priority ? eventually(ran_elsewhere) : !ran_elsewhere()) << strategy;
+    kernel.terminate(perch::Stop::Now);
+  }
+}
+
+TEST_F(SchedulerSettings, NoWorkMovesBelowAThreshold) {
+  const std::uint32_t count = 10 * warp;
+  EXPECT_EQ(after_burst(2, {.steal_threshold = count + 1}, count)[1].run, 0U);
+  EXPECT_TRUE(eventually([&] { return after_burst(2, {.steal_threshold = warp}, count)[1].stolen > 0; }));
+  for (const Strategy strategy : {Strategy::WorkSharing, Strategy::Hybrid}) {
+    SchedulerConfig config{.strategy = strategy, .steal_threshold = count + 1, .share_threshold = count};
+    EXPECT_EQ(after_burst(2, config, count)[1].run, 0U);
+    config.share_threshold = count - warp - 5;
+    EXPECT_TRUE(eventually([&] { return after_burst(2, config, count)[0].shared == 5; }));
+  }
+}
+
+// A block takes what it was given all at once, and has run that before it is short again.
+TEST_F(SchedulerSettings, ABatchIsNoLargerThanAllowed) {
+  const auto largest_batch = [&](std::size_t most) {
+    std::vector<Item> items;
+    for (std::uint32_t node = 0; node < 8 * warp; node += 8)
+      items.push_back({.payload = {.node = node, .microseconds = 5000}, .count = 8});
+    after_burst(2, {.steal_threshold = 1, .max_steal_batch = most}, items);
+    std::uint32_t largest = 0;
+    for (const Trace& trace : traces.span().first(std::size_t{8} * warp)) {
+      if (trace.block == 1) largest = std::max(largest, trace.lane + 1);
+    }
+    return largest;
+  };
+  // A second may have been on its way before the first was seen.
+  EXPECT_LE(largest_batch(3), 2 * 3U);
+  EXPECT_TRUE(eventually([&] { return largest_batch(32) > 2 * 3U; }));
+}
+
+// With a threshold that only the first block reaches, work takes just one hop.
+TEST_F(SchedulerSettings, WorkGoesOnlyToTheNeighbourhood) {
+  const auto reached = [&](std::size_t neighbours) {
+    const std::size_t threshold = std::size_t{12} * warp;
+    const auto blocks =
+        after_burst(5, {.steal_threshold = threshold, .steal_neighborhood = neighbours}, 20 * warp);
+    std::set<std::size_t> thieves;
+    for (std::size_t block = 1; block < blocks.size(); ++block) {
+      if (blocks[block].run > 0) thieves.insert(block);
+    }
+    return thieves;
+  };
+  EXPECT_LE(reached(1).size(), 1U);
+  EXPECT_TRUE(eventually([&] { return reached(1) == std::set<std::size_t>{1}; }));
+  const auto reaches_far = [&] {
+    const auto blocks =
+        after_burst(5, {.steal_threshold = std::size_t{30} * warp, .steal_neighborhood = 2}, 90 * warp);
+    return blocks[1].run > 0 && blocks[3].run > 0;
+  };
+  EXPECT_TRUE(eventually(reaches_far));
+}
+
+TEST_F(SchedulerSettings, AnIdleSchedulerPausesForThePollInterval) {
+  const auto kernel =
+      spawn_counter(0, crew(1, 1, SchedulerWarpConfig().with_poll_interval_ns(1'000'000)).with_lease(1s));
+  constexpr int laps = 20;
+  const auto start = std::chrono::steady_clock::now();
+  for (int lap = 0; lap < laps; ++lap) {
+    kernel.send(Item{{.microseconds = 100}});
+    kernel.wait_idle(ample);
+  }
+  EXPECT_GT(std::chrono::steady_clock::now() - start, laps * 500us);
+}
+
+TEST_F(SchedulerSettings, BadOnesAreRefusedByName) {
+  const auto is_refused = [&](const LaunchOptions& options, std::initializer_list<std::string_view> words) {
+    return refuses(Status::InvalidArgument, words, [&] { return spawn_counter(0, options); });
+  };
+  const SchedulerWarpConfig usual;
+  const std::vector<std::pair<SchedulerWarpConfig, std::string_view>> cases{
+      {usual.with_work_queue_capacity(1000),
+       "work_queue_capacity is 1000, but must be a power of two, such as 1024"},
+      {usual.with_work_queue_capacity(0), "work_queue_capacity is 0"},
+      {usual.with_work_queue_capacity(1U << 20U), "lower work_queue_capacity"},
+      {SchedulerWarpConfig({.priority_levels = 5}).with_work_queue_capacity(4), "one for each level"},
+      {usual.with_scheduler_warp(2), "scheduler_warp_id is 2, but must be from 0 to 1"},
+      {usual.with_pool_capacity(1U << 29U), "pool_capacity is"},
+      {usual.with_poll_interval_ns(1'000'001), "poll_interval_ns is 1000001"},
+      {SchedulerConfig{.priority_levels = 0}, "priority_levels is 0, but must be from 1 to 16"},
+      {SchedulerConfig{.priority_levels = 17}, "priority_levels is 17"},
+      {SchedulerConfig{.steal_threshold = 0}, "steal_threshold is 0"},
+      {SchedulerConfig{.share_threshold = 1U << 21U}, "share_threshold is"},
+      {SchedulerConfig{.max_steal_batch = 33}, "max_steal_batch is 33"},
+      {SchedulerConfig{.steal_neighborhood = 0}, "steal_neighborhood is 0"},
+      {SchedulerWarpConfig::disabled(), "the scheduler is disabled"}};
+  for (const auto& [config, words] : cases) EXPECT_TRUE(is_refused(crew(1, 1, config), {"'counter'", words}));
+  EXPECT_TRUE(is_refused(crew(1, 0), {"block_size is", "a worker warp"}));
+  EXPECT_TRUE(is_refused(crew(1, 1).with_block_size(2 * warp + 1), {"whole warps"}));
+  EXPECT_TRUE(refuses(Status::InvalidArgument, {"does not declare max_spawns"},
+                      [&] { return device.spawn("plain", Stamper{}, crew(1, 1)); }));
+}
+
+TEST_F(SchedulerSettings, TheyArePlainValues) {
+  constexpr auto config = SchedulerWarpConfig({Strategy::Hybrid})
+                              .with_scheduler_warp(1)
+                              .with_work_queue_capacity(64)
+                              .with_pool_capacity(9)
+                              .with_poll_interval_ns(5);
+  static_assert(config.is_enabled() && config != SchedulerWarpConfig() &&
+                !LaunchOptions{}.scheduler.is_enabled());
+  std::ostringstream text;
+  text << LaunchOptions{}.with_scheduler(config);
+  EXPECT_NE(text.str().find(
+                "scheduler {scheduler_warp_id 1, scheduler {strategy Hybrid, steal_threshold 4, "
+                "share_threshold 64, "
+                "max_steal_batch 32, steal_neighborhood 16, priority_levels 1}, work_queue_capacity 64, "
+                "pool_capacity 9, poll_interval_ns 5}"),
+            std::string::npos)
+      << text.str();
+}
+
+}  // namespace
+}  // namespace conformance

@@ -1,0 +1,60 @@
+// perch-example-uts: Unbalanced Tree Search, balanced by the scheduler warp.
+#include <fmt/core.h>
+
+#include <CLI/CLI.hpp>
+#include <chrono>
+#include <cstdint>
+#include <map>
+#include <string>
+#include <tuple>
+
+#include "search.hpp"
+
+int main(int argc, char** argv) try {
+  using perch::Strategy;
+  using uts::Tree;
+  const std::map<std::string, Tree> trees{{"T1", Tree::geometric(4, 10, 19)},
+                                          {"T1L", Tree::geometric(4, 13, 29)},
+                                          {"T3", Tree::binomial(2000, 0.124875, 8, 42)},
+                                          {"T3L", Tree::binomial(2000, 0.200014, 5, 7)},
+                                          {"small", Tree::binomial(500, 0.166, 6, 77)}};
+  const std::map<std::string, Strategy> strategies{
+      {"Static", Strategy::Static},           {"RoundRobin", Strategy::RoundRobin},
+      {"Priority", Strategy::Priority},       {"WorkStealing", Strategy::WorkStealing},
+      {"WorkSharing", Strategy::WorkSharing}, {"Hybrid", Strategy::Hybrid}};
+
+  CLI::App app("Counts the nodes of an unbalanced tree. Each is a work item, and spawns its children.");
+  std::string name;
+  std::tuple<std::uint32_t, double, std::uint32_t, std::uint32_t> binomial;
+  std::string strategy = "WorkStealing";
+  std::size_t pool = perch::SchedulerWarpConfig().pool_capacity;
+  CLI::Option_group& which = *app.add_option_group("tree");
+  which.add_option("--tree", name, "A published tree, or a small one")->check(CLI::IsMember(trees));
+  which
+      .add_option("--binomial", binomial,
+                  "B,Q,M,SEED: the root has B children, and any other node M with probability Q")
+      ->delimiter(',')
+      ->check(CLI::Range(0.0, 1.0).application_index(1));
+  which.require_option(1);
+  app.add_option("--strategy", strategy, "How work moves between blocks")
+      ->transform(CLI::IsMember(strategies, CLI::ignore_case, CLI::ignore_underscore))
+      ->capture_default_str();
+  app.add_option("--pool", pool, "Entries that each block's queue can overflow by")->capture_default_str();
+  CLI11_PARSE(app, argc, argv);
+
+  const perch::Device device;
+  perch::LaunchOptions options = uts::Search::options_for(device, strategies.at(strategy));
+  options.scheduler.pool_capacity = pool;
+  const uts::Search search(device, name.empty() ? std::apply(Tree::binomial, binomial) : trees.at(name),
+                           options);
+  const auto start = std::chrono::steady_clock::now();
+  search.run();
+  const std::chrono::duration<double, std::milli> time = std::chrono::steady_clock::now() - start;
+  const uts::Counts counts = search.counts();
+  fmt::print("nodes {}\nleaves {}\ndepth {}\n", counts.nodes, counts.leaves, counts.depth);
+  fmt::print(stderr, "{:.2f} ms, with {:.0f} MiB of device memory for work\n", time.count(),
+             static_cast<double>(search.device_bytes()) / (1U << 20U));
+} catch (const std::exception& error) {
+  fmt::print(stderr, "{}\n", error.what());
+  return 1;
+}

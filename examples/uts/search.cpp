@@ -1,0 +1,98 @@
+// See search.hpp.
+#include "search.hpp"
+
+#include <algorithm>
+
+namespace uts {
+namespace {
+
+struct Parent {
+  State state;
+  std::uint32_t depth;
+};
+
+struct Visitor {
+  using Item = perch::WorkItem<Parent>;
+  using Accepts = perch::Messages<Item>;
+  static constexpr auto scope = perch::Scope::Thread;
+  static constexpr unsigned max_spawns = 1;
+  static constexpr unsigned max_block_size = 512;
+
+  // Of nodes that have children. Each thread keeps one in shared memory, and the block adds them up as it
+  // leaves.
+  struct alignas(16) Tally {
+    std::uint64_t count;
+    std::uint32_t deepest;
+
+    friend constexpr Tally operator+(Tally a, Tally b) {
+      return {a.count + b.count, std::max(a.deepest, b.deepest)};
+    }
+  };
+
+  Tree tree;
+  Tally parents{};
+
+  PERCH_DEVICE void operator()(perch::Context<Visitor>& ctx, const Item& item) const {
+    const Parent node{child_of(item.payload.state, item.index), item.payload.depth + 1};
+    const std::uint32_t children = tree.children_of(node.state, node.depth);
+    if (children == 0) return;
+    ctx.spawn({.payload = node, .count = children});
+    own_tally(ctx) = own_tally(ctx) + Tally{1, node.depth};
+  }
+
+  PERCH_DEVICE static void on_enter(perch::LaunchContext& ctx) { own_tally(ctx) = {}; }
+  PERCH_DEVICE void on_leave(perch::LaunchContext& ctx) {
+    const Tally all = ctx.block_reduce(own_tally(ctx), std::plus<>());
+    if (ctx.thread_rank() == 0) parents = parents + all;
+  }
+  PERCH_DEVICE static Tally& own_tally(const perch::LaunchContext& ctx) {
+    return ctx.shared<Tally>()[ctx.thread_rank()];
+  }
+};
+
+}  // namespace
+
+struct Search::Parts {
+  Visitor::Item root;
+  perch::Kernel<Visitor> kernel;
+};
+
+// A multiprocessor hashes in four warps at a time. With more workers than that, each node would take longer,
+// and a deep tree's time is that of its longest path.
+perch::LaunchOptions Search::options_for(const perch::Device& device, perch::Strategy strategy) {
+  const perch::SchedulerWarpConfig config(
+      {.strategy = strategy, .steal_threshold = 8, .share_threshold = 16, .steal_neighborhood = 32});
+  return perch::LaunchOptions::multi_block(device.info().multiprocessors,
+                                           std::size_t{5} * device.info().warp_size)
+      .with_queue_capacity(1)
+      .with_scheduler(config.with_poll_interval_ns(0));
+}
+
+Search::Search(const perch::Device& device, const Tree& tree, const perch::LaunchOptions& options)
+    : parts_(
+          new Parts{{.payload = {tree.root(), 0}, .count = tree.children_of(tree.root(), 0)},
+                    device.spawn("uts", Visitor{tree},
+                                 options.with_shared_memory(options.block_size * sizeof(Visitor::Tally)))}) {
+  parts_->kernel.call(Visitor::Item{.payload = {}, .count = 0});
+}
+
+Search::~Search() = default;
+
+void Search::run() const {
+  parts_->kernel.send(parts_->root);
+  parts_->kernel.wait_idle();
+}
+
+Counts Search::counts() const {
+  parts_->kernel.terminate();
+  const bool has_children = parts_->root.count > 0;
+  Visitor::Tally parents{has_children ? 1U : 0U, 0};
+  for (const Visitor& block : parts_->kernel.read_states()) parents = parents + block.parents;
+  std::uint64_t nodes = 1;
+  for (const perch::WorkMetrics& block : parts_->kernel.work_metrics()) nodes += block.run;
+  return {nodes, nodes - parents.count, has_children ? parents.deepest + 1 : 0};
+}
+
+std::size_t Search::device_bytes() const { return parts_->kernel.metrics().work_bytes; }
+
+}  // namespace uts

@@ -1,0 +1,226 @@
+// How the scheduler warp moves work between blocks. Every lane makes each call, and comes to the same
+// decisions. perch/detail/work.hpp has the invariants.
+//
+// Work always goes from a giver to a receiver's Hatch, and the strategies differ only in who gives, when, and
+// to whom. So a thief asks in advance, by its Sign, and work that comes up reaches it in one hop.
+#pragma once
+
+#include <cstdint>
+
+#include "perch/device/work_queue.hpp"
+
+namespace perch::detail {
+
+// A block's claim that it may have work.
+class Token {
+ public:
+  PERCH_DEVICE Token(const LaunchContext& thread, const wire::Shop& shop, wire::Logbook& logbook)
+      : tokens_(*shop.tokens), logbook_(logbook), is_lane_0_(thread.lane() == 0) {}
+
+  PERCH_DEVICE void take() const {
+    if (!logbook_.has_token) add(1);
+    logbook_.has_token = true;
+  }
+  // That of a batch passes to its receiver.
+  PERCH_DEVICE void make_for_batch() const { add(1); }
+  PERCH_DEVICE void inherit() const {
+    if (logbook_.has_token) add(~0U);
+    logbook_.has_token = true;
+  }
+  // A release must come first.
+  PERCH_DEVICE void give_up() const {
+    add(~0U);
+    logbook_.has_token = false;
+  }
+  [[nodiscard]] PERCH_DEVICE bool are_all_gone(const LaunchContext& thread) const {
+    return thread.warp_any(is_lane_0_ && tokens_.load(std::memory_order::acquire) == 0);
+  }
+
+ private:
+  PERCH_DEVICE void add(std::uint32_t more) const {
+    if (is_lane_0_) tokens_.fetch_add(more);
+  }
+
+  AtomicRef<std::uint32_t> tokens_;
+  wire::Logbook& logbook_;
+  bool is_lane_0_;
+};
+
+template <class Payload>
+class Balancer {
+  using Entry = WorkEntry<Payload>;
+  using Queue = WorkQueue<Payload>;
+
+ public:
+  // `groups` is how many handlers the block's workers can run apart from one another.
+  PERCH_DEVICE Balancer(const LaunchContext& thread, const Shelves<Payload>& shelves, wire::Logbook& logbook,
+                        std::uint32_t groups)
+      : thread_(thread), shelves_(shelves), logbook_(logbook), groups_(groups) {}
+
+  // Returns whether it moved anything.
+  [[nodiscard]] PERCH_DEVICE bool balance() {
+    if (shop().strategy == Strategy::Static || blocks() == 1) return false;
+    // The neighbours' are read along with the block's own door, as it is too late once there is work to
+    // spare.
+    const std::uint32_t peer = neighbour();
+    const wire::Sign sign{AtomicRef(shelves_.hatch_of(peer).sign).load()};
+    const bool is_open = AtomicRef(shelves_.hatch_of(peer).door).load() == wire::Door::free &&
+                         sign.is_present() && peer != own();
+    const wire::Door door{thread_.shuffle(AtomicRef(shelves_.hatch_of(own()).door).load(), 0)};
+    if (door.entries() > 0) return receive(door);
+
+    const Stock stock = this->stock();
+    put_up(stock.sign);
+    if (stock.waiting == 0) return false;
+    return shop().strategy == Strategy::RoundRobin
+               ? deal()
+               : stock.is_all_busy && offer(stock, peer, is_open ? sign : wire::Sign());
+  }
+
+  PERCH_DEVICE void take_sign_down() { put_up({}); }
+
+ private:
+  struct Stock {
+    std::uint32_t waiting;
+    wire::Sign sign;
+    bool is_all_busy;
+  };
+  enum class Motive : std::uint8_t { Theft, Sharing, Urgency };
+
+  [[nodiscard]] PERCH_DEVICE const wire::Shop& shop() const { return shelves_.shop(); }
+  [[nodiscard]] PERCH_DEVICE Token token() const { return {thread_, shop(), logbook_}; }
+  [[nodiscard]] PERCH_DEVICE std::uint32_t own() const {
+    return static_cast<std::uint32_t>(thread_.block_rank());
+  }
+  [[nodiscard]] PERCH_DEVICE std::uint32_t blocks() const {
+    return static_cast<std::uint32_t>(thread_.grid_size());
+  }
+  [[nodiscard]] PERCH_DEVICE std::uint32_t after_own(std::uint32_t steps) const {
+    return own() + steps < blocks() ? own() + steps : own() + steps - blocks();
+  }
+  // This lane's, or the block itself. They are the next block and others evenly round the grid, so that work
+  // reaches every block in a few hops.
+  [[nodiscard]] PERCH_DEVICE std::uint32_t neighbour() const {
+    const std::uint32_t count = least(shop().neighbours, blocks() - 1);
+    return thread_.lane() < count ? after_own(1 + thread_.lane() * (blocks() - 1) / count) : own();
+  }
+
+  [[nodiscard]] PERCH_DEVICE Stock stock() const {
+    const wire::Outlook outlook = shelves_.outlook();
+    const auto waiting = static_cast<std::uint32_t>(least<std::uint64_t>(
+        BlockRef<std::uint64_t>(shelves_.bench().waiting).load(), wire::Sign::most_load - outlook.running));
+    const std::uint32_t urgency =
+        outlook.stocked == 0 ? 0 : wire::max_levels - backend::lowest_bit(outlook.stocked);
+    const wire::Sign sign =
+        wire::Sign::make(waiting + outlook.running, urgency, waiting < shop().steal_threshold);
+    return thread_.shuffle(Stock{waiting, sign, outlook.busy == groups_}, 0);
+  }
+
+  PERCH_DEVICE void put_up(wire::Sign sign) {
+    if (sign.bits != shown_.bits && thread_.lane() == 0)
+      AtomicRef(shelves_.hatch_of(own()).sign).store(sign.bits);
+    shown_ = sign;
+  }
+
+  PERCH_DEVICE bool receive(wire::Door door) {
+    wire::Hatch& hatch = shelves_.hatch_of(own());
+    thread_.sync_warp();
+    fence(std::memory_order::acquire);
+    const Entry entry =
+        thread_.lane() < door.entries() ? shelves_.batch_in(hatch)[thread_.lane()] : Entry::none();
+    const Spread spread = Spread::of(thread_, entry.count);
+    Queue queue(thread_, shelves_);
+    const bool is_taken = (queue.outlook.stops & wire::Outlook::overflowed) == 0;
+    if (is_taken) queue.push_on(door.shelf(), entry, spread);
+    queue.unlock();
+    if (!is_taken) return false;
+    token().inherit();
+    logbook_.dealt_with += spread.items;
+    if (door.is_stolen()) logbook_.stolen += spread.items;
+    put_up(stock().sign);
+    if (thread_.lane() == 0) AtomicRef(hatch.door).store(wire::Door::free, std::memory_order::release);
+    return true;
+  }
+
+  // To the neighbour with least work, of those that the strategy would give to.
+  [[nodiscard]] PERCH_DEVICE bool offer(Stock stock, std::uint32_t peer, wire::Sign theirs) {
+    const Strategy strategy = shop().strategy;
+    const std::uint32_t load = stock.sign.load();
+    std::uint32_t items = theirs.is_present() && load > theirs.load() ? (load - theirs.load()) / 2 : 0;
+    Motive motive = Motive::Theft;
+    if (strategy == Strategy::WorkSharing || !theirs.is_short() || stock.sign.is_short() || items == 0) {
+      if (strategy == Strategy::Priority) {
+        motive = Motive::Urgency;
+        items = theirs.is_present() && theirs.urgency() > 0 && theirs.urgency() < stock.sign.urgency()
+                    ? stock.waiting / 2
+                    : 0;
+      } else {
+        motive = Motive::Sharing;
+        const bool shares = strategy != Strategy::WorkStealing && stock.waiting > shop().share_threshold;
+        items = shares ? least(items, stock.waiting - shop().share_threshold) : 0;
+      }
+    }
+    if (!thread_.warp_any(items > 0)) return false;
+    const std::uint32_t bid = items > 0 ? theirs.load() << 8U | thread_.lane() : ~0U;
+    const std::uint32_t best =
+        thread_.warp_reduce(bid, [](std::uint32_t a, std::uint32_t b) { return least(a, b); }) & 255U;
+    return hand_over(thread_.shuffle(peer, best), thread_.shuffle(items, best),
+                     thread_.shuffle(motive, best)) > 0;
+  }
+
+  // New work is dealt in equal hands, one of which the block keeps. What it was given is not dealt again.
+  [[nodiscard]] PERCH_DEVICE bool deal() {
+    const Queue queue(thread_, shelves_);
+    queue.unlock();
+    const std::uint64_t fresh = least(queue.started + queue.waiting - logbook_.dealt_with, queue.waiting);
+    logbook_.dealt_with = queue.started + queue.waiting - fresh;
+    if (fresh == 0) return false;
+    const std::uint32_t steps = logbook_.next_block + 1 < blocks() ? logbook_.next_block + 1 : 0;
+    const std::uint32_t players = steps == 0 ? 1 : blocks() + 1 - steps;
+    const auto hand = static_cast<std::uint32_t>(
+        least<std::uint64_t>(div_ceil(fresh, steps == 0 ? blocks() : players), wire::Sign::most_load));
+    logbook_.next_block = steps;
+    if (steps == 0) {
+      logbook_.dealt_with += least(hand, shop().max_batch);
+      return true;
+    }
+    const std::uint32_t peer = after_own(steps);
+    return thread_.warp_any(AtomicRef(shelves_.hatch_of(peer).sign).load() != 0) &&
+           hand_over(peer, hand, Motive::Sharing) > 0;
+  }
+
+  // Returns how many items it gave.
+  [[nodiscard]] PERCH_DEVICE std::uint32_t hand_over(std::uint32_t peer, std::uint32_t items, Motive motive) {
+    wire::Hatch& hatch = shelves_.hatch_of(peer);
+    const AtomicRef door(hatch.door);
+    std::uint32_t expected = wire::Door::free;
+    if (!thread_.warp_any(thread_.lane() == 0 &&
+                          door.compare_exchange(expected, wire::Door::claimed, std::memory_order::acquire)))
+      return 0;
+
+    Queue queue(thread_, shelves_);
+    // Half of the urgent work stays, or it would be passed to and fro.
+    if (motive == Motive::Urgency && queue.outlook.stocked != 0)
+      items = least(items, queue.urgent_items() / 2);
+    typename Queue::Taken batch;
+    if (queue.outlook.stocked != 0 && items > 0) batch = queue.give(items, shop().max_batch);
+    queue.unlock();
+    if (thread_.lane() < batch.count) shelves_.batch_in(hatch)[thread_.lane()] = batch.entry;
+    if (batch.count > 0) token().make_for_batch();
+    if (motive != Motive::Theft) logbook_.shared += batch.items;
+    thread_.sync_warp();
+    if (thread_.lane() == 0) {
+      const wire::Door full = wire::Door::full(batch.count, batch.shelf, motive == Motive::Theft);
+      door.store(batch.count > 0 ? full.bits : wire::Door::free, std::memory_order::release);
+    }
+    return batch.items;
+  }
+
+  const LaunchContext& thread_;
+  Shelves<Payload> shelves_;
+  wire::Logbook& logbook_;
+  std::uint32_t groups_;
+  wire::Sign shown_{};
+};
+
+}  // namespace perch::detail

@@ -1,0 +1,303 @@
+// A block's shelves of work, as one of its warps uses them. Every lane of the warp makes each call, and holds
+// the same values but for its own entry. perch/detail/work.hpp has the invariants.
+#pragma once
+
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+
+#include "perch/detail/work.hpp"
+#include "perch/device/atomic.hpp"
+#include "perch/device/launch_context.hpp"
+#include "perch/device/team.hpp"
+#include "perch/scheduler.hpp"
+
+namespace perch::detail {
+
+// A count of zero is no entry.
+template <class Payload>
+struct alignas(wire::max_alignment) WorkEntry {
+  Payload payload;
+  std::uint32_t index, count;
+
+  static constexpr WorkEntry of(const WorkItem<Payload>& item) {
+    return {item.payload, item.index, item.count};
+  }
+  // Payloads need no default constructor.
+  static constexpr WorkEntry none() {
+    return std::bit_cast<WorkEntry>(std::array<Quad, sizeof(WorkEntry) / sizeof(Quad)>{});
+  }
+};
+
+// Where a block's work is.
+template <class Payload>
+class Shelves {
+ public:
+  using Entry = WorkEntry<Payload>;
+
+  PERCH_DEVICE Shelves(const wire::Shop& shop, std::byte* chip) : shop_(&shop), chip_(chip) {}
+
+  [[nodiscard]] PERCH_DEVICE const wire::Shop& shop() const { return *shop_; }
+  [[nodiscard]] PERCH_DEVICE wire::Workbench& bench() const { return *as<wire::Workbench>(chip_); }
+  [[nodiscard]] PERCH_DEVICE Entry& in_hand() const { return *as<Entry>(chip_ + sizeof(wire::Workbench)); }
+  [[nodiscard]] PERCH_DEVICE Entry& in_ring(std::uint32_t shelf, std::uint32_t position) const {
+    return as<Entry>(chip_ + yard().rings())[ring_index(shelf, position)];
+  }
+  [[nodiscard]] PERCH_DEVICE Entry* pool(std::uint32_t shelf) const {
+    return as<Entry>(saved() + yard().pools()) + std::size_t{shelf} * shop().pool_stride;
+  }
+  [[nodiscard]] PERCH_DEVICE wire::Hatch& hatch_of(std::uint32_t block) const {
+    return *as<wire::Hatch>(shop().yards + block * shop().yard_bytes);
+  }
+  [[nodiscard]] PERCH_DEVICE static Entry* batch_in(wire::Hatch& hatch) {
+    return reinterpret_cast<Entry*>(&hatch + 1);
+  }
+
+  // It may be out of date at once.
+  [[nodiscard]] PERCH_DEVICE wire::Outlook outlook() const {
+    return std::bit_cast<wire::Outlook>(BlockRef<std::uint64_t>(bench().outlook).load());
+  }
+
+  // The whole block calls these two, at the ends of a term and between barriers.
+  PERCH_DEVICE void load(Team team) const { copy(team, saved(), chip_); }
+  PERCH_DEVICE void save(Team team) const { copy(team, chip_, saved()); }
+
+ private:
+  [[nodiscard]] PERCH_DEVICE wire::Yard yard() const {
+    return {sizeof(Entry), shop().levels, shop().ring_capacity};
+  }
+  [[nodiscard]] PERCH_DEVICE std::uint32_t ring_index(std::uint32_t shelf, std::uint32_t position) const {
+    return shelf * shop().ring_capacity + (position & (shop().ring_capacity - 1));
+  }
+  [[nodiscard]] PERCH_DEVICE std::byte* saved() const {
+    return shop().yards + backend::block_idx().x * shop().yard_bytes + yard().workbench();
+  }
+
+  PERCH_DEVICE void copy(Team team, const std::byte* from, std::byte* to) const {
+    team.copy_units(as<Quad>(from), as<Quad>(to), sizeof(wire::Workbench) / sizeof(Quad));
+    PERCH_DETAIL_ROLLED
+    for (std::uint32_t number = 0; number < shop().levels; ++number) {
+      const wire::Shelf shelf = as<wire::Workbench>(from)->shelves[number];
+      PERCH_DETAIL_ROLLED
+      for (std::uint32_t at = team.rank; at < shelf.on_chip(); at += team.size) {
+        const std::uint32_t index = ring_index(number, shelf.bottom + at);
+        as<Entry>(to + yard().rings())[index] = as<Entry>(from + yard().rings())[index];
+      }
+    }
+  }
+
+  const wire::Shop* shop_;
+  std::byte* chip_;
+};
+
+// The room that the warp's entries take on a shelf. A short range is laid out item by item, so that it can
+// fill a warp together with others. A long one stays one entry.
+struct Spread {
+  static constexpr std::uint32_t longest_laid_out = 8;
+
+  PERCH_DEVICE static Spread of(const LaunchContext& thread, std::uint32_t count,
+                                std::uint32_t longest = longest_laid_out) {
+    Spread spread{count <= longest ? count : 1};
+    const std::uint64_t earlier_lanes = (std::uint64_t{1} << thread.lane()) - 1;
+    for (std::uint32_t bit = 1; bit <= longest_laid_out; bit *= 2) {
+      const std::uint64_t lanes = thread.ballot((spread.own & bit) != 0);
+      spread.before += bit * backend::count_bits(lanes & earlier_lanes);
+      spread.entries += bit * backend::count_bits(lanes);
+    }
+    spread.items = spread.entries;
+    if (thread.warp_any(count > longest)) [[unlikely]]
+      spread.items = thread.warp_reduce(std::uint64_t{count}, std::plus<>());
+    return spread;
+  }
+
+  std::uint32_t own, before = 0, entries = 0;
+  std::uint64_t items = 0;
+};
+
+// Holds the block's lock, and works on copies of what that guards.
+template <class Payload>
+class WorkQueue {
+  using Entry = WorkEntry<Payload>;
+
+ public:
+  // What was taken from one shelf. Each of the first `count` lanes has an entry, and the rest the last again.
+  struct Taken {
+    Entry entry = Entry::none();
+    std::uint32_t count = 0;
+    std::uint32_t shelf = 0;
+    std::uint32_t items = 0;
+  };
+
+  PERCH_DEVICE WorkQueue(const LaunchContext& thread, const Shelves<Payload>& shelves)
+      : thread_(thread), shelves_(shelves) {
+    if (thread_.lane() == 0) {
+      const BlockRef<std::uint32_t> lock(bench().lock);
+      while (lock.exchange(1, std::memory_order::acquire) != 0) {
+      }
+    }
+    thread_.sync_warp();
+    outlook = std::bit_cast<wire::Outlook>(bench().outlook);
+    waiting = bench().waiting;
+    started = bench().started;
+    shelf_ = bench().shelves[0];
+  }
+  WorkQueue(const WorkQueue&) = delete;
+  WorkQueue& operator=(const WorkQueue&) = delete;
+  ~WorkQueue() = default;
+
+  // It is no destructor, as the reference ends a faulted kernel by unwinding it.
+  PERCH_DEVICE void unlock() const {
+    thread_.sync_warp();
+    if (thread_.lane() != 0) return;
+    bench().shelves[number_] = shelf_;
+    BlockRef<std::uint64_t>(bench().waiting).store(waiting);
+    BlockRef<std::uint64_t>(bench().started).store(started);
+    fence<MemoryScope::Block>(std::memory_order::release);
+    BlockRef<std::uint64_t>(bench().outlook).store(std::bit_cast<std::uint64_t>(outlook));
+    BlockRef<std::uint32_t>(bench().lock).store(0, std::memory_order::release);
+  }
+
+  // Each lane has its own priority.
+  PERCH_DEVICE void push(const Entry& entry, std::uint32_t priority) {
+    const std::uint32_t own = wire::shelf_of(priority, shop().levels);
+    PERCH_DETAIL_ROLLED
+    for (std::uint64_t rest = thread_.ballot(entry.count > 0); rest != 0;) {
+      const std::uint32_t number = thread_.shuffle(own, backend::count_bits((rest & (0 - rest)) - 1));
+      Entry part = entry;
+      if (own != number) part.count = 0;
+      push_on(number, part, Spread::of(thread_, part.count));
+      rest &= ~thread_.ballot(own == number);
+    }
+  }
+
+  PERCH_DEVICE void push_on(std::uint32_t number, const Entry& entry, Spread spread) {
+    if (spread.entries == 0) return;
+    turn_to(number);
+    const std::uint32_t room = shop().ring_capacity - shelf_.on_chip();
+    if (spread.entries <= room) [[likely]] {
+      lay_out(entry, spread,
+              [&](std::uint32_t at) -> Entry& { return shelves_.in_ring(number, shelf_.top + at); });
+      shelf_.top += spread.entries;
+    } else {
+      overflow(entry, spread, room);
+    }
+    waiting += spread.items;
+    outlook.stocked |= static_cast<std::uint16_t>(1U << number);
+    thread_.sync_warp();
+  }
+
+  // Up to `most` of the newest items of the most urgent shelf, which keeps a tree's search depth-first.
+  [[nodiscard]] PERCH_DEVICE Taken pop(std::uint32_t most) {
+    Taken taken = take<false>(most, most);
+    if (taken.entry.count > 1) [[unlikely]] {
+      taken.count = taken.items;
+      taken.entry.index += least(thread_.lane(), taken.items - 1);
+    }
+    return taken;
+  }
+
+  // The same for its oldest, which are likely to lead to most, in up to `most_entries`.
+  [[nodiscard]] PERCH_DEVICE Taken give(std::uint32_t most_items, std::uint32_t most_entries) {
+    return take<true>(most_items, least(most_items, most_entries));
+  }
+
+  // At least this many are on the most urgent shelf.
+  [[nodiscard]] PERCH_DEVICE std::uint32_t urgent_items() {
+    turn_to(backend::lowest_bit(outlook.stocked));
+    const std::uint32_t entries = shelf_.on_chip() + shelf_.pooled;
+    const std::uint32_t oldest = shelf_.on_chip() > 0 ? shelves_.in_ring(number_, shelf_.bottom).count : 0;
+    return entries > oldest ? entries : oldest;
+  }
+
+  wire::Outlook outlook{};
+  std::uint64_t waiting = 0;
+  std::uint64_t started = 0;
+
+ private:
+  [[nodiscard]] PERCH_DEVICE const wire::Shop& shop() const { return shelves_.shop(); }
+  [[nodiscard]] PERCH_DEVICE wire::Workbench& bench() const { return shelves_.bench(); }
+
+  PERCH_DEVICE void turn_to(std::uint32_t number) {
+    if (number == number_) [[likely]]
+      return;
+    thread_.sync_warp();
+    if (thread_.lane() == 0) bench().shelves[number_] = shelf_;
+    thread_.sync_warp();
+    number_ = number;
+    shelf_ = bench().shelves[number];
+  }
+
+  PERCH_DEVICE static void lay_out(Entry entry, Spread spread, const auto& place) {
+    if (spread.own > 1) entry.count = 1;
+    PERCH_DETAIL_ROLLED
+    for (std::uint32_t at = 0; at < spread.own; ++at, ++entry.index) place(spread.before + at) = entry;
+  }
+
+  PERCH_DEVICE void overflow(const Entry& entry, Spread spread, std::uint32_t room) {
+    if (shelf_.pooled + spread.entries - room > shop().pool_capacity)
+      spread = Spread::of(thread_, entry.count, 1);
+    room = least(room, spread.entries);
+    lay_out(entry, spread, [&](std::uint32_t at) -> Entry& {
+      return at < room ? shelves_.in_ring(number_, shelf_.top + at)
+                       : shelves_.pool(number_)[shelf_.pooled + at - room];
+    });
+    shelf_.top += room;
+    shelf_.pooled += spread.entries - room;
+    if (shelf_.pooled > shop().pool_capacity) outlook.stops |= wire::Outlook::overflowed;
+  }
+
+  // Single items as far as the first range, or else part of that range alone. Something must be stocked.
+  template <bool Oldest>
+  [[nodiscard]] PERCH_DEVICE Taken take(std::uint32_t most_items, std::uint32_t most_entries) {
+    turn_to(backend::lowest_bit(outlook.stocked));
+    const bool from_pool = Oldest ? shelf_.on_chip() == 0 : shelf_.pooled > 0;
+    const auto in_ring = [&](std::uint32_t at) -> Entry& {
+      return shelves_.in_ring(number_, Oldest ? shelf_.bottom + at : shelf_.top - 1 - at);
+    };
+    const auto in_pool = [&](std::uint32_t at) -> Entry& {
+      return shelves_.pool(number_)[shelf_.pooled - 1 - at];
+    };
+    const auto read = [&](std::uint32_t count) {
+      const std::uint32_t at = least(thread_.lane(), count - 1);
+      if (from_pool) [[unlikely]]
+        return in_pool(at);
+      return in_ring(at);
+    };
+
+    const std::uint32_t found = least(from_pool ? shelf_.pooled : shelf_.on_chip(), most_entries);
+    Taken taken{read(found), found, number_, found};
+    std::uint32_t removed = found;
+    if (const std::uint64_t ranges = thread_.ballot(taken.entry.count > 1); ranges != 0) [[unlikely]] {
+      const std::uint32_t singles = backend::count_bits((ranges & (0 - ranges)) - 1);
+      taken.count = taken.items = removed = singles > 0 ? singles : 1;
+      taken.entry = read(taken.count);
+      if (singles == 0) {
+        taken.items = least(taken.entry.count, most_items);
+        const Entry rest{taken.entry.payload, taken.entry.index + taken.items,
+                         taken.entry.count - taken.items};
+        thread_.sync_warp();
+        if (thread_.lane() == 0) (from_pool ? in_pool(0) : in_ring(0)) = rest;
+        taken.entry.count = taken.items;
+        if (rest.count > 0) removed = 0;
+      }
+    }
+    if (from_pool)
+      shelf_.pooled -= removed;
+    else if (Oldest)
+      shelf_.bottom += removed;
+    else
+      shelf_.top -= removed;
+    waiting -= taken.items;
+    if (shelf_.on_chip() + shelf_.pooled == 0)
+      outlook.stocked &= static_cast<std::uint16_t>(outlook.stocked - 1);
+    return taken;
+  }
+
+  const LaunchContext& thread_;
+  Shelves<Payload> shelves_;
+  std::uint32_t number_ = 0;
+  wire::Shelf shelf_{};
+};
+
+}  // namespace perch::detail

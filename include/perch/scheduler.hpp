@@ -1,0 +1,99 @@
+// The scheduler warp's settings, its work items and its metrics, as plain values.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <iosfwd>
+
+#include "perch/detail/with.hpp"
+
+namespace perch {
+
+/// The one message type of a handler that declares `max_spawns`: a payload to run the handler on, once for
+/// each index from `index` to `index + count - 1`. The handler gets them one at a time, with a `count` of 1.
+template <class Payload>
+struct WorkItem {
+  Payload payload;
+  std::uint32_t index = 0;
+  std::uint32_t count = 1;
+  std::uint8_t priority = 0;  ///< Higher runs first. One past the highest level counts as that level.
+
+  friend constexpr bool operator==(const WorkItem&, const WorkItem&) = default;
+};
+
+/// How work moves between blocks.
+enum class Strategy : std::uint8_t {
+  Static,        ///< It runs in the block that it was sent to, or spawned in.
+  RoundRobin,    ///< Each block deals its new work among all the blocks in turn.
+  Priority,      ///< As `WorkStealing`, and urgent work also goes to a block that has only less urgent work.
+  WorkStealing,  ///< A block that is short of work gets it from a neighbour that has some waiting.
+  WorkSharing,   ///< A block with too much work gives it to the neighbour that has least.
+  Hybrid,        ///< Both of those.
+};
+
+/// A strategy, and the numbers that it goes by.
+struct SchedulerConfig {
+  Strategy strategy = Strategy::WorkStealing;
+  /// A block steals while fewer items than this wait in it, from one in which at least as many do.
+  std::size_t steal_threshold = 4;
+  std::size_t share_threshold = 64;  ///< A block shares the items that wait in it beyond this many.
+  std::size_t max_steal_batch = 32;  ///< Queue entries that move at once, by any strategy: 1 to 32.
+  std::size_t steal_neighborhood =
+      16;                           ///< The blocks that one's work can be stolen by or shared with: 1 to 32.
+  std::size_t priority_levels = 1;  ///< 1 to 16. They divide the queue and the pool equally.
+
+  friend constexpr bool operator==(const SchedulerConfig&, const SchedulerConfig&) = default;
+};
+
+/// For `LaunchOptions::with_scheduler`. Each `with_` builder returns a changed copy.
+class SchedulerWarpConfig {
+ public:
+  constexpr SchedulerWarpConfig() = default;
+  constexpr SchedulerWarpConfig(const SchedulerConfig& config)
+      : scheduler(config) {}  // NOLINT(google-explicit-constructor)
+
+  [[nodiscard]] static constexpr SchedulerWarpConfig disabled() {
+    return detail::with(SchedulerWarpConfig(), &SchedulerWarpConfig::is_enabled_, false);
+  }
+  [[nodiscard]] constexpr bool is_enabled() const { return is_enabled_; }
+
+  [[nodiscard]] constexpr SchedulerWarpConfig with_scheduler_warp(std::size_t id) const {
+    return detail::with(*this, &SchedulerWarpConfig::scheduler_warp_id, id);
+  }
+  [[nodiscard]] constexpr SchedulerWarpConfig with_work_queue_capacity(std::size_t entries) const {
+    return detail::with(*this, &SchedulerWarpConfig::work_queue_capacity, entries);
+  }
+  [[nodiscard]] constexpr SchedulerWarpConfig with_pool_capacity(std::size_t entries) const {
+    return detail::with(*this, &SchedulerWarpConfig::pool_capacity, entries);
+  }
+  [[nodiscard]] constexpr SchedulerWarpConfig with_poll_interval_ns(std::size_t nanoseconds) const {
+    return detail::with(*this, &SchedulerWarpConfig::poll_interval_ns, nanoseconds);
+  }
+
+  friend constexpr bool operator==(const SchedulerWarpConfig&, const SchedulerWarpConfig&) = default;
+
+  std::size_t scheduler_warp_id = 0;  ///< The warp of each block that runs no handler.
+  SchedulerConfig scheduler{};
+  std::size_t work_queue_capacity = 1024;  ///< Entries in each block's shared memory: a power of two.
+  std::size_t pool_capacity = 16'384;  ///< Entries that each block's queue can overflow by, in device memory.
+  std::size_t poll_interval_ns = 1000;  ///< The scheduler's pause when it has found nothing to move: to 1 ms.
+
+ private:
+  bool is_enabled_ = true;
+};
+
+/// One block's totals since its kernel was spawned. They are exact after `Kernel::wait_idle`, and between
+/// leases.
+struct WorkMetrics {
+  std::uint64_t run = 0;                 ///< Items whose handler it has run.
+  std::uint64_t stolen = 0;              ///< Items that it got from other blocks by stealing.
+  std::uint64_t shared = 0;              ///< Items that it gave to other blocks in any other way.
+  std::chrono::nanoseconds idle_time{};  ///< On the card, with no item waiting or running.
+};
+
+std::ostream& operator<<(std::ostream& out, Strategy strategy);
+std::ostream& operator<<(std::ostream& out, const SchedulerConfig& config);
+std::ostream& operator<<(std::ostream& out, const SchedulerWarpConfig& config);
+
+}  // namespace perch
