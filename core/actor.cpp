@@ -63,11 +63,14 @@ Fitting::Fitting(Runtime& runtime, std::string_view name, const Blueprint& bluep
   }
   if (options.scheduler.is_enabled()) {
     const std::chrono::nanoseconds poll_interval(options.scheduler.poll_interval_ns);
-    shop = lay_out_shop(blueprint, options);
+    shop = lay_out_shop(blueprint, options, device.info.warp_size);
     shop.check_in_ticks = to_ticks(check_in_interval, device.info);
     shop.poll_ticks = to_ticks(poll_interval, device.info);
     // A sleep can last twice as long as it should.
     shop.nap_ns = static_cast<std::uint32_t>(poll_interval.count() / 4);
+    // A nap frees the issue slots that a busy warp could use, but takes a while to end.
+    shop.looks_before_napping = device.shares_host_cores ? 0 : 256;
+    shop.worker_nap_ns = device.shares_host_cores ? 200'000 : 200;
     shop.longest_nap_ticks = device.shares_host_cores ? to_ticks(longest_nap, device.info) : 0;
   }
   room = runtime.room().blocks(*blueprint.entry, config());

@@ -71,6 +71,19 @@ wire::Yard yard_for(const Blueprint& blueprint, const SchedulerWarpConfig& confi
           narrow(std::bit_floor(config.work_queue_capacity / levels))};
 }
 
+// In entries for each thread. Work in a pocket has no priority, and is not dealt.
+std::size_t pocket_depth(const Blueprint& blueprint, const SchedulerConfig& config) {
+  const bool has_pockets = blueprint.scope == Scope::Thread && blueprint.max_spawns > 0 &&
+                           config.priority_levels == 1 && config.strategy != Strategy::RoundRobin;
+  return has_pockets ? 3 : 0;
+}
+
+std::size_t work_bytes_on_chip(const Blueprint& blueprint, const LaunchOptions& options) {
+  const wire::Yard yard = yard_for(blueprint, options.scheduler);
+  return yard.pools() +
+         pocket_depth(blueprint, options.scheduler.scheduler) * options.block_size * yard.stride;
+}
+
 std::size_t counter_bytes(const wire::Post& post) {
   return sizeof(wire::Counter) + std::size_t{post.seats} * post.seat.stride;
 }
@@ -109,7 +122,7 @@ wire::Post lay_out_post(const Blueprint& blueprint, const LaunchOptions& options
   return post;
 }
 
-wire::Shop lay_out_shop(const Blueprint& blueprint, const LaunchOptions& options) {
+wire::Shop lay_out_shop(const Blueprint& blueprint, const LaunchOptions& options, std::size_t warp_size) {
   const SchedulerWarpConfig& config = options.scheduler;
   const wire::Yard yard = yard_for(blueprint, config);
   wire::Shop shop{};
@@ -118,7 +131,10 @@ wire::Shop lay_out_shop(const Blueprint& blueprint, const LaunchOptions& options
   shop.ring_capacity = yard.ring_capacity;
   shop.pool_capacity = narrow(config.pool_capacity / yard.levels);
   // The push that passes the capacity may be the scheduler's, of up to a warp's entries.
-  shop.pool_stride = narrow(shop.pool_capacity + options.block_size * std::max(blueprint.max_spawns, 1U));
+  shop.pool_stride =
+      narrow(shop.pool_capacity + options.block_size * (std::max(blueprint.max_spawns, 1U) +
+                                                        pocket_depth(blueprint, config.scheduler)));
+  shop.pocket_capacity = narrow(pocket_depth(blueprint, config.scheduler) * warp_size);
   shop.yard_bytes = wire::round_up(
       yard.workbench() + yard.pools() + std::size_t{yard.levels} * shop.pool_stride * yard.stride,
       sizeof(wire::Hatch));
@@ -160,7 +176,7 @@ wire::SharedLayout lay_out_shared(std::string_view who, const Blueprint& bluepri
   const std::size_t message_bytes = queue.message_stride <= wire::max_staged_bytes ? queue.message_stride : 0;
   const std::size_t reply_bytes = wire::stride_for(blueprint.extents.staged_reply_bytes);
   const bool is_scheduled = options.scheduler.is_enabled();
-  const std::size_t for_work = is_scheduled ? yard_for(blueprint, options.scheduler).pools() : 0;
+  const std::size_t for_work = is_scheduled ? work_bytes_on_chip(blueprint, options) : 0;
   const auto with_stage_for = [&](std::size_t messages) {
     Packer packer(wire::after_state(blueprint.state_bytes) + for_k2k, wire::max_alignment);
     wire::SharedLayout layout{};

@@ -22,7 +22,8 @@ namespace perch::detail {
 [[nodiscard]] wire::RingShape ring_shape_for(const Extents& extents, std::size_t capacity,
                                              std::size_t max_message_bytes);
 // All but the addresses and the times.
-[[nodiscard]] wire::Shop lay_out_shop(const Blueprint& blueprint, const LaunchOptions& options);
+[[nodiscard]] wire::Shop lay_out_shop(const Blueprint& blueprint, const LaunchOptions& options,
+                                      std::size_t warp_size);
 // The shared memory that K2K cannot do without.
 [[nodiscard]] std::size_t shared_bytes_for_k2k(const Blueprint& blueprint, const LaunchOptions& options,
                                                wire::RingShape shape);

@@ -64,8 +64,7 @@ void Workshop::hand_back_from(std::size_t block, FunctionRef<void(const Leftover
   const wire::Yard yard{wire::entry_stride(entry_bytes), shop_.levels, shop_.ring_capacity};
   const auto fetch = [&](std::size_t offset, std::size_t bytes) {
     std::vector<std::byte> copy(bytes);
-    if (bytes > 0)
-      actor_.runtime().copy_now({shop_.yards + block * shop_.yard_bytes + offset, bytes}, copy.data());
+    actor_.runtime().copy_now({shop_.yards + block * shop_.yard_bytes + offset, bytes}, copy.data());
     return copy;
   };
   std::vector<std::byte> item(actor_.blueprint().extents.message_bytes);
@@ -86,9 +85,11 @@ void Workshop::hand_back_from(std::size_t block, FunctionRef<void(const Leftover
     for (std::uint32_t at = shelf.bottom; at != shelf.top; ++at)
       hand(from(yard.workbench() + yard.rings()), number * yard.ring_capacity + at % yard.ring_capacity,
            number);
-    const std::vector<std::byte> pool = fetch(pools + std::size_t{number} * shop_.pool_stride * yard.stride,
-                                              std::size_t{shelf.pooled} * yard.stride);
-    for (std::size_t at = 0; at < shelf.pooled; ++at) hand(pool, at, number);
+    if (shelf.pooled == 0) continue;
+    const std::size_t pool_bytes = std::size_t{shop_.pool_stride} * yard.stride;
+    const std::vector<std::byte> pool = fetch(pools + number * pool_bytes, pool_bytes);
+    for (std::uint32_t at = 0; at < shelf.pooled; ++at)
+      hand(pool, shelf.in_pool(at, shop_.pool_stride), number);
   }
 }
 

@@ -33,11 +33,14 @@ struct Visitor {
   Tally parents{};
 
   PERCH_DEVICE void operator()(perch::Context<Visitor>& ctx, const Item& item) const {
+    // With no branch here, the reads go ahead of the hash.
+    const Tree own_tree = tree;
+    const Tally before = own_tally(ctx);
     const Parent node{child_of(item.payload.state, item.index), item.payload.depth + 1};
-    const std::uint32_t children = tree.children_of(node.state, node.depth);
-    if (children == 0) return;
+    const std::uint32_t children = own_tree.children_of(node.state, node.depth);
     ctx.spawn({.payload = node, .count = children});
-    own_tally(ctx) = own_tally(ctx) + Tally{1, node.depth};
+    const std::uint32_t is_parent = std::min(children, 1U);
+    own_tally(ctx) = before + Tally{is_parent, is_parent * node.depth};
   }
 
   PERCH_DEVICE static void on_enter(perch::LaunchContext& ctx) { own_tally(ctx) = {}; }

@@ -84,7 +84,10 @@ class Tree {
 
   [[nodiscard]] PERCH_HOST_DEVICE std::uint32_t children_of(const State& node, std::uint32_t depth) const {
     const std::uint32_t draw = node[4] & 0x7fff'ffffU;
-    if (depth >= depth_limit_) return depth == 0 ? root_children_ : draw < fertile_below_ ? children_ : 0;
+    const std::uint32_t binomial =
+        depth == 0 ? root_children_ : children_ * (draw < fertile_below_ ? 1U : 0U);
+    if (depth >= depth_limit_) [[likely]]
+      return binomial;
     const double children = std::floor(std::log(1 - draw / draws) / log_of_going_on_);
     return children < 100 ? static_cast<std::uint32_t>(children) : 100;
   }

@@ -261,9 +261,11 @@ struct Shop {
   Timesheet* timesheets;
   std::uint64_t check_in_ticks, poll_ticks, longest_nap_ticks;
   std::uint32_t nap_ns;
+  std::uint32_t looks_before_napping, worker_nap_ns;
   std::uint32_t scheduler_warp;
   std::uint32_t levels;
   std::uint32_t ring_capacity, pool_capacity, pool_stride;  // For each level, in entries.
+  std::uint32_t pocket_capacity;                            // For each worker.
   std::uint32_t steal_threshold, share_threshold, max_batch, neighbours;
   Strategy strategy;
 };

@@ -1,13 +1,13 @@
 // The memory in which a scheduled kernel keeps its work, and the rules by which its warps and blocks use it.
 // docs/architecture.md has the picture.
 //
-// A block has a shelf for each priority level: a ring on chip, and behind it a stack in device memory, the
+// A block has a shelf for each priority level: a ring on chip, and behind it one in device memory, the
 // pool. Work goes from block to block a batch at a time, through the receiver's Hatch.
 //
 // Invariants
 //  1. Only a block's own warps touch its shelves, each while it holds the block's lock. No warp runs a
 //  handler,
-//     or waits for another block or the host, while it does. Only lane 0 waits for the lock.
+//     or waits for another block or the host, while it does. Lane 0 takes the lock for its warp.
 //  2. Once a pool is past its capacity no item starts and none is taken in. Behind each lies room for all
 //  that
 //     the handlers then running may spawn, so nothing is ever dropped.
@@ -53,10 +53,14 @@ constexpr std::uint8_t priority_on(std::uint32_t shelf, std::uint32_t levels) {
 }
 
 struct alignas(max_alignment) Shelf {
-  std::uint32_t bottom, top;  // Positions in the ring. Workers take from the top.
-  std::uint32_t pooled;
+  std::uint32_t bottom, top;          // Positions in the ring. Workers take from the top.
+  std::uint32_t pool_bottom, pooled;  // The pool is a ring too, of older entries.
 
   [[nodiscard]] constexpr std::uint32_t on_chip() const { return top - bottom; }
+  // The place of an entry that is so far from the oldest, in a pool with `places` in all.
+  [[nodiscard]] constexpr std::uint32_t in_pool(std::uint32_t distance, std::uint32_t places) const {
+    return pool_bottom + distance < places ? pool_bottom + distance : pool_bottom + distance - places;
+  }
 };
 
 // All that a warp needs to know without the lock, in one word.
@@ -66,8 +70,8 @@ struct Outlook {
 
   std::uint16_t stocked;  // A bit for each shelf that has an entry.
   std::uint16_t stops;
-  std::uint16_t running;  // Items,
-  std::uint16_t busy;     // and the groups that have them.
+  std::uint16_t running;  // Items that groups took at their last visits,
+  std::uint16_t busy;     // and those groups. One that has some may have more in its pocket.
 
   [[nodiscard]] constexpr bool is_idle() const { return stocked == 0 && running == 0; }
 };
@@ -76,7 +80,7 @@ struct Outlook {
 struct Logbook {
   std::uint64_t taken, finished;  // Messages from the host and from kernels.
   std::uint64_t stolen, shared;
-  std::uint64_t dealt_with;  // For dealing: how far `started + waiting` can grow with no new work.
+  std::uint64_t dealt_with;  // For dealing: the items that it was given, or kept of its own.
   std::uint64_t idle_ticks;
   std::uint32_t next_block;  // To deal to, counted from this one.
   std::uint32_t next_inlet;
@@ -84,12 +88,12 @@ struct Logbook {
   bool host_waits;  // The host had the last turn, so the inlets have the next.
 };
 
-// The front of a block's work memory on chip. Room for an entry follows it, and then the rings. Between terms
-// all of that is in device memory, where the pools follow.
+// The front of a block's work memory on chip. Room for an entry follows it, the rings, and the workers'
+// pockets. Between terms those are empty, and the rest is in device memory, where the pools follow.
 struct alignas(max_alignment) Workbench {
   std::uint64_t outlook;
-  std::uint64_t waiting;  // Items on the shelves.
-  std::uint64_t started;
+  std::uint64_t waiting;   // Items on the shelves.
+  std::uint64_t finished;  // Those run, as of each worker's last visit.
   std::uint32_t lock;
   std::uint32_t
       in_hand;  // At block scope, one more than the shelf of the entry that follows, or zero to stop.

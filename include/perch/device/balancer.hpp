@@ -172,8 +172,9 @@ class Balancer {
   [[nodiscard]] PERCH_DEVICE bool deal() {
     const Queue queue(thread_, shelves_);
     queue.unlock();
-    const std::uint64_t fresh = least(queue.started + queue.waiting - logbook_.dealt_with, queue.waiting);
-    logbook_.dealt_with = queue.started + queue.waiting - fresh;
+    const std::uint64_t made = queue.finished + queue.outlook.running + queue.waiting;
+    const std::uint64_t fresh = least(made - logbook_.dealt_with, queue.waiting);
+    logbook_.dealt_with = made - fresh;
     if (fresh == 0) return false;
     const std::uint32_t steps = logbook_.next_block + 1 < blocks() ? logbook_.next_block + 1 : 0;
     const std::uint32_t players = steps == 0 ? 1 : blocks() + 1 - steps;

@@ -194,8 +194,9 @@ class SchedulerWarp {
   PERCH_DEVICE void wind_down(wire::Logbook& logbook) const {
     const Token token(thread_, shop(), logbook);
     if (logbook.has_token) {
+      // The lock orders the handlers' stores before the release.
+      WorkQueue<Payload>(thread_, shelves_).unlock();
       if (thread_.lane() == 0) {
-        fence<MemoryScope::Block>(std::memory_order::acquire);
         write_timesheet(logbook);
         fence<MemoryScope::System>(std::memory_order::release);
       }
@@ -208,7 +209,7 @@ class SchedulerWarp {
 
   // No handler is running.
   PERCH_DEVICE void write_timesheet(const wire::Logbook& logbook) const {
-    Word(timesheet().run).store(BlockRef<std::uint64_t>(shelves_.bench().started).load());
+    Word(timesheet().run).store(BlockRef<std::uint64_t>(shelves_.bench().finished).load());
     Word(timesheet().stolen).store(logbook.stolen);
     Word(timesheet().shared).store(logbook.shared);
     Word(timesheet().idle_ticks).store(logbook.idle_ticks);

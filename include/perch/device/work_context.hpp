@@ -30,16 +30,16 @@ class Workers {
   // count and then releases the next generation, for which one lane of each other warp waits.
   PERCH_DEVICE void sync(const LaunchContext& thread) const {
     thread.sync_warp();
-    if (thread.lane() == 0) {
-      const BlockRef<std::uint32_t> arrived(bench_->arrived);
-      const BlockRef<std::uint32_t> generation(bench_->generation);
-      const std::uint32_t present = generation.load();
-      if (arrived.fetch_add(thread.warp_size(), std::memory_order::acq_rel) + thread.warp_size() == size_) {
-        arrived.store(0);
-        generation.store(present + 1, std::memory_order::release);
-      }
-      while (generation.load(std::memory_order::acquire) == present) {
-      }
+    const BlockRef<std::uint32_t> arrived(bench_->arrived);
+    const BlockRef<std::uint32_t> generation(bench_->generation);
+    const bool is_lane_0 = thread.lane() == 0;
+    const std::uint32_t present = generation.load();
+    if (is_lane_0 &&
+        arrived.fetch_add(thread.warp_size(), std::memory_order::acq_rel) + thread.warp_size() == size_) {
+      arrived.store(0);
+      generation.store(present + 1, std::memory_order::release);
+    }
+    while (thread.warp_any(is_lane_0 && generation.load(std::memory_order::acquire) == present)) {
     }
     thread.sync_warp();
   }

@@ -44,6 +44,9 @@ class Shelves {
   [[nodiscard]] PERCH_DEVICE Entry& in_ring(std::uint32_t shelf, std::uint32_t position) const {
     return as<Entry>(chip_ + yard().rings())[ring_index(shelf, position)];
   }
+  [[nodiscard]] PERCH_DEVICE Entry* pocket_of(std::uint32_t worker) const {
+    return as<Entry>(chip_ + yard().pools()) + worker * shop().pocket_capacity;
+  }
   [[nodiscard]] PERCH_DEVICE Entry* pool(std::uint32_t shelf) const {
     return as<Entry>(saved() + yard().pools()) + std::size_t{shelf} * shop().pool_stride;
   }
@@ -98,17 +101,31 @@ struct Spread {
 
   PERCH_DEVICE static Spread of(const LaunchContext& thread, std::uint32_t count,
                                 std::uint32_t longest = longest_laid_out) {
-    Spread spread{count <= longest ? count : 1};
+    Spread spread = of_short(thread, count <= longest ? count : 1);
+    if (thread.warp_any(count > longest)) [[unlikely]]
+      spread.items = thread.warp_reduce(std::uint64_t{count}, std::plus<>());
+    return spread;
+  }
+
+  // It is of no use if any range is long.
+  PERCH_DEVICE static Spread of_short(const LaunchContext& thread, std::uint32_t count) {
+    Spread spread{count};
     const std::uint64_t earlier_lanes = (std::uint64_t{1} << thread.lane()) - 1;
     for (std::uint32_t bit = 1; bit <= longest_laid_out; bit *= 2) {
-      const std::uint64_t lanes = thread.ballot((spread.own & bit) != 0);
+      const std::uint64_t lanes = thread.ballot((count & bit) != 0);
       spread.before += bit * backend::count_bits(lanes & earlier_lanes);
       spread.entries += bit * backend::count_bits(lanes);
     }
     spread.items = spread.entries;
-    if (thread.warp_any(count > longest)) [[unlikely]]
-      spread.items = thread.warp_reduce(std::uint64_t{count}, std::plus<>());
     return spread;
+  }
+
+  // `place` gives the entry at a distance from the warp's first.
+  PERCH_DEVICE void lay_out(auto entry, const auto& place) const {
+    if (own > 1) entry.count = 1;
+    for (std::uint32_t at = 0; at < longest_laid_out; ++at, ++entry.index) {
+      if (at < own) place(before + at) = entry;
+    }
   }
 
   std::uint32_t own, before = 0, entries = 0;
@@ -131,15 +148,14 @@ class WorkQueue {
 
   PERCH_DEVICE WorkQueue(const LaunchContext& thread, const Shelves<Payload>& shelves)
       : thread_(thread), shelves_(shelves) {
-    if (thread_.lane() == 0) {
-      const BlockRef<std::uint32_t> lock(bench().lock);
-      while (lock.exchange(1, std::memory_order::acquire) != 0) {
-      }
+    // The whole warp loops. Lanes that wait for one in a loop of its own come back to it slowly, on NVIDIA.
+    const BlockRef<std::uint32_t> lock(bench().lock);
+    while (thread_.warp_any(thread_.lane() == 0 && lock.exchange(1, std::memory_order::acquire) != 0)) {
     }
     thread_.sync_warp();
     outlook = std::bit_cast<wire::Outlook>(bench().outlook);
     waiting = bench().waiting;
-    started = bench().started;
+    finished = bench().finished;
     shelf_ = bench().shelves[0];
   }
   WorkQueue(const WorkQueue&) = delete;
@@ -149,13 +165,14 @@ class WorkQueue {
   // It is no destructor, as the reference ends a faulted kernel by unwinding it.
   PERCH_DEVICE void unlock() const {
     thread_.sync_warp();
-    if (thread_.lane() != 0) return;
-    bench().shelves[number_] = shelf_;
-    BlockRef<std::uint64_t>(bench().waiting).store(waiting);
-    BlockRef<std::uint64_t>(bench().started).store(started);
-    fence<MemoryScope::Block>(std::memory_order::release);
-    BlockRef<std::uint64_t>(bench().outlook).store(std::bit_cast<std::uint64_t>(outlook));
-    BlockRef<std::uint32_t>(bench().lock).store(0, std::memory_order::release);
+    if (thread_.lane() == 0) {
+      bench().shelves[number_] = shelf_;
+      BlockRef<std::uint64_t>(bench().waiting).store(waiting);
+      BlockRef<std::uint64_t>(bench().finished).store(finished);
+      BlockRef<std::uint64_t>(bench().outlook).store(std::bit_cast<std::uint64_t>(outlook));
+      BlockRef<std::uint32_t>(bench().lock).store(0, std::memory_order::release);
+    }
+    thread_.sync_warp();
   }
 
   // Each lane has its own priority.
@@ -174,13 +191,14 @@ class WorkQueue {
   PERCH_DEVICE void push_on(std::uint32_t number, const Entry& entry, Spread spread) {
     if (spread.entries == 0) return;
     turn_to(number);
-    const std::uint32_t room = shop().ring_capacity - shelf_.on_chip();
-    if (spread.entries <= room) [[likely]] {
-      lay_out(entry, spread,
-              [&](std::uint32_t at) -> Entry& { return shelves_.in_ring(number, shelf_.top + at); });
+    if (spread.entries > room()) [[unlikely]]
+      spill();
+    if (spread.entries <= room()) [[likely]] {
+      spread.lay_out(entry,
+                     [&](std::uint32_t at) -> Entry& { return shelves_.in_ring(number, shelf_.top + at); });
       shelf_.top += spread.entries;
     } else {
-      overflow(entry, spread, room);
+      overflow(entry, spread);
     }
     waiting += spread.items;
     outlook.stocked |= static_cast<std::uint16_t>(1U << number);
@@ -206,13 +224,14 @@ class WorkQueue {
   [[nodiscard]] PERCH_DEVICE std::uint32_t urgent_items() {
     turn_to(backend::lowest_bit(outlook.stocked));
     const std::uint32_t entries = shelf_.on_chip() + shelf_.pooled;
-    const std::uint32_t oldest = shelf_.on_chip() > 0 ? shelves_.in_ring(number_, shelf_.bottom).count : 0;
+    const std::uint32_t oldest =
+        (shelf_.pooled > 0 ? in_pool(0) : shelves_.in_ring(number_, shelf_.bottom)).count;
     return entries > oldest ? entries : oldest;
   }
 
   wire::Outlook outlook{};
   std::uint64_t waiting = 0;
-  std::uint64_t started = 0;
+  std::uint64_t finished = 0;
 
  private:
   [[nodiscard]] PERCH_DEVICE const wire::Shop& shop() const { return shelves_.shop(); }
@@ -228,19 +247,30 @@ class WorkQueue {
     shelf_ = bench().shelves[number];
   }
 
-  PERCH_DEVICE static void lay_out(Entry entry, Spread spread, const auto& place) {
-    if (spread.own > 1) entry.count = 1;
-    PERCH_DETAIL_ROLLED
-    for (std::uint32_t at = 0; at < spread.own; ++at, ++entry.index) place(spread.before + at) = entry;
+  [[nodiscard]] PERCH_DEVICE Entry& in_pool(std::uint32_t distance) const {
+    return shelves_.pool(number_)[shelf_.in_pool(distance, shop().pool_stride)];
+  }
+  [[nodiscard]] PERCH_DEVICE std::uint32_t room() const { return shop().ring_capacity - shelf_.on_chip(); }
+
+  // Moves the older half of the ring to the pool, as far as that has room, so that the work at hand stays on
+  // chip.
+  PERCH_DEVICE void spill() {
+    const std::uint32_t count =
+        least(shelf_.on_chip() / 2, shop().pool_capacity - least(shelf_.pooled, shop().pool_capacity));
+    for (std::uint32_t at = thread_.lane(); at < count; at += thread_.warp_size())
+      in_pool(shelf_.pooled + at) = shelves_.in_ring(number_, shelf_.bottom + at);
+    shelf_.bottom += count;
+    shelf_.pooled += count;
+    thread_.sync_warp();
   }
 
-  PERCH_DEVICE void overflow(const Entry& entry, Spread spread, std::uint32_t room) {
+  PERCH_DEVICE void overflow(const Entry& entry, Spread spread) {
+    std::uint32_t room = this->room();
     if (shelf_.pooled + spread.entries - room > shop().pool_capacity)
       spread = Spread::of(thread_, entry.count, 1);
     room = least(room, spread.entries);
-    lay_out(entry, spread, [&](std::uint32_t at) -> Entry& {
-      return at < room ? shelves_.in_ring(number_, shelf_.top + at)
-                       : shelves_.pool(number_)[shelf_.pooled + at - room];
+    spread.lay_out(entry, [&](std::uint32_t at) -> Entry& {
+      return at < room ? shelves_.in_ring(number_, shelf_.top + at) : in_pool(shelf_.pooled + at - room);
     });
     shelf_.top += room;
     shelf_.pooled += spread.entries - room;
@@ -251,12 +281,12 @@ class WorkQueue {
   template <bool Oldest>
   [[nodiscard]] PERCH_DEVICE Taken take(std::uint32_t most_items, std::uint32_t most_entries) {
     turn_to(backend::lowest_bit(outlook.stocked));
-    const bool from_pool = Oldest ? shelf_.on_chip() == 0 : shelf_.pooled > 0;
+    const bool from_pool = Oldest ? shelf_.pooled > 0 : shelf_.on_chip() == 0;
     const auto in_ring = [&](std::uint32_t at) -> Entry& {
       return shelves_.in_ring(number_, Oldest ? shelf_.bottom + at : shelf_.top - 1 - at);
     };
     const auto in_pool = [&](std::uint32_t at) -> Entry& {
-      return shelves_.pool(number_)[shelf_.pooled - 1 - at];
+      return this->in_pool(Oldest ? at : shelf_.pooled - 1 - at);
     };
     const auto read = [&](std::uint32_t count) {
       const std::uint32_t at = least(thread_.lane(), count - 1);
@@ -282,6 +312,7 @@ class WorkQueue {
         if (rest.count > 0) removed = 0;
       }
     }
+    if (from_pool && Oldest) shelf_.pool_bottom = shelf_.in_pool(removed, shop().pool_stride);
     if (from_pool)
       shelf_.pooled -= removed;
     else if (Oldest)

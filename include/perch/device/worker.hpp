@@ -1,5 +1,7 @@
 // A warp that runs a scheduled kernel's handlers. In one visit to the shelves it leaves what the last items
-// spawned, and takes the next. perch/detail/work.hpp has the invariants.
+// spawned, and takes the next. A visit takes as long as a short handler, and the workers make theirs one at a
+// time. So at thread scope a warp keeps a few items in a pocket of its own. perch/detail/work.hpp has the
+// invariants.
 #pragma once
 
 #include <array>
@@ -12,6 +14,7 @@ namespace perch::detail {
 template <class Handler>
 class Worker {
   using Payload = typename PayloadOf<typename Handler::Accepts>::type;
+  using Entry = WorkEntry<Payload>;
   using Queue = WorkQueue<Payload>;
   using Taken = typename Queue::Taken;
   using Brood = typename Context<Handler>::Brood;
@@ -27,43 +30,79 @@ class Worker {
         ledge_(ledge),
         state_(state) {}
 
-  // Asked to leave, a term still starts what it first finds, so the shortest lease makes progress.
-  PERCH_DEVICE void work() const {
-    if constexpr (scope == Scope::Block) {
-      work_together();
-    } else {
-      for (Taken taken = await(visit({}, 0, wire::Outlook::overflowed)); taken.count > 0;)
-        taken = await(visit(run(taken), taken.count, any_stop));
+  PERCH_DEVICE void work() {
+    // Asked to leave, a term still starts what it first finds, so the shortest lease makes progress.
+    std::uint16_t stops = wire::Outlook::overflowed;
+    for (Brood brood{};; stops = any_stop) {
+      Taken taken;
+      if constexpr (scope == Scope::Block)
+        taken = take_together(brood, stops);
+      else
+        taken = take(brood, stops);
+      if (taken.count == 0) return;
+      // What stays in the pocket is run from here, in a loop of few instructions.
+      do {
+        brood = run(taken);
+        finished_ += taken.count;
+      } while (has_pocket && keep(brood, taken));
     }
   }
 
  private:
+  static constexpr bool has_pocket = scope == Scope::Thread && Handler::max_spawns > 0;
   static constexpr std::uint16_t any_stop = wire::Outlook::overflowed | wire::Outlook::lease_is_over;
-  // Sleeping frees the issue slots that a busy warp beside this one could use, but takes a while to end.
-  static constexpr std::uint32_t looks_before_sleeping = 256;
-  static constexpr std::uint32_t nap_ns = 200;
 
-  // The first worker takes each item for all, and gives it up only when all have left what they spawned.
-  PERCH_DEVICE void work_together() const {
-    std::uint32_t& in_hand = shelves_.bench().in_hand;
-    for (std::uint32_t running = 0;; running = 1) {
-      if (workers_.rank() < thread_.warp_size()) {
-        const Taken taken = await(visit({}, running, running == 0 ? wire::Outlook::overflowed : any_stop));
-        if (workers_.rank() == 0) {
-          shelves_.in_hand() = taken.entry;
-          in_hand = taken.count > 0 ? taken.shelf + 1 : 0;
-        }
-      }
-      workers_.sync(thread_);
-      if (in_hand == 0) return;
-      const Brood brood = run({shelves_.in_hand(), thread_.warp_size(), in_hand - 1});
-      if (Handler::max_spawns > 0 && thread_.warp_any(has_any(brood))) {
-        Queue queue(thread_, shelves_);
-        for (const auto& [entry, priority] : brood) queue.push(entry, priority);
-        queue.unlock();
-      }
-      workers_.sync(thread_);
+  // The first worker takes each item for all, and gives the last up only when all have left what they
+  // spawned.
+  [[nodiscard]] PERCH_DEVICE Taken take_together(const Brood& brood, std::uint16_t stops) {
+    if (Handler::max_spawns > 0 && thread_.warp_any(has_any(brood))) {
+      Queue queue(thread_, shelves_);
+      for (const auto& [entry, priority] : brood) queue.push(entry, priority);
+      queue.unlock();
     }
+    workers_.sync(thread_);
+    std::uint32_t& in_hand = shelves_.bench().in_hand;
+    if (workers_.rank() < thread_.warp_size()) {
+      const Taken taken = take({}, stops);
+      if (workers_.rank() == 0) {
+        shelves_.in_hand() = taken.entry;
+        in_hand = taken.count > 0 ? taken.shelf + 1 : 0;
+      }
+    }
+    workers_.sync(thread_);
+    return {shelves_.in_hand(), in_hand > 0 ? 1U : 0U, in_hand - 1};
+  }
+
+  // Puts the brood in the pocket and takes the next items from there, unless the shelves have need of it or
+  // have work for idle lanes. Returns whether it did.
+  [[nodiscard]] PERCH_DEVICE bool keep(const Brood& brood, Taken& taken) {
+    const std::uint32_t lanes = thread_.warp_size();
+    const wire::Outlook outlook = shelves_.outlook();
+    std::array<Spread, Handler::max_spawns> spreads{};
+    std::uint32_t size = pocketed_;
+    bool has_range = false;
+    for (std::uint32_t at = 0; at < brood.size(); ++at) {
+      spreads[at] = Spread::of_short(thread_, brood[at].entry.count);
+      size += spreads[at].entries;
+      has_range |= brood[at].entry.count > Spread::longest_laid_out;
+    }
+    const bool is_wanted =
+        size > pocketed_ && size > (outlook.stocked == 0 ? least(lanes, shelves_.shop().pocket_capacity)
+                                                         : shelves_.shop().pocket_capacity);
+    const bool has_idle_lanes = size <= (outlook.stocked != 0 && outlook.busy == workers() ? lanes / 2 : 0);
+    if (thread_.warp_any(has_range || is_wanted || has_idle_lanes || outlook.stops != 0)) return false;
+
+    Entry* const pocket = this->pocket();
+    for (std::uint32_t at = 0; at < brood.size(); ++at) {
+      spreads[at].lay_out(brood[at].entry,
+                          [&](std::uint32_t place) -> Entry& { return pocket[pocketed_ + place]; });
+      pocketed_ += spreads[at].entries;
+    }
+    thread_.sync_warp();
+    taken.count = least(size, lanes);
+    pocketed_ = size - taken.count;
+    taken.entry = pocket[pocketed_ + least(thread_.lane(), taken.count - 1)];
+    return true;
   }
 
   [[nodiscard]] PERCH_DEVICE Brood run(const Taken& taken) const {
@@ -74,8 +113,15 @@ class Worker {
     return context.spawned_;
   }
 
-  [[nodiscard]] PERCH_DEVICE Taken visit(const Brood& brood, std::uint32_t finished,
-                                         std::uint16_t stops) const {
+  // Returns nothing only if the term is over.
+  [[nodiscard]] PERCH_DEVICE Taken take(Brood brood, std::uint16_t stops) {
+    for (;; stops = any_stop, brood = {}) {
+      const Taken taken = visit(brood, stops);
+      if (taken.count > 0 || !await_work()) return taken;
+    }
+  }
+
+  [[nodiscard]] PERCH_DEVICE Taken visit(const Brood& brood, std::uint16_t stops) {
     // With one level, the lock is not held for this.
     const bool has_levels = shelves_.shop().levels > 1;
     std::array<Spread, Handler::max_spawns> spreads{};
@@ -83,36 +129,64 @@ class Worker {
       spreads[at] = Spread::of(thread_, brood[at].entry.count);
 
     Queue queue(thread_, shelves_);
+    if (has_pocket && pocketed_ > 0) [[unlikely]]
+      empty_pocket(queue);
     for (std::uint32_t at = 0; at < brood.size(); ++at) {
       if (has_levels) [[unlikely]]
         queue.push(brood[at].entry, brood[at].priority);
       else
         queue.push_on(0, brood[at].entry, spreads[at]);
     }
+    wire::Outlook& outlook = queue.outlook;
+    outlook.running = static_cast<std::uint16_t>(outlook.running - running_);
+    outlook.busy = static_cast<std::uint16_t>(outlook.busy - least(running_, 1U));
     Taken taken;
-    if (queue.outlook.stocked != 0 && (queue.outlook.stops & stops) == 0)
-      taken = queue.pop(scope == Scope::Thread ? thread_.warp_size() : 1);
-    queue.started += taken.count;
-    queue.outlook.running = static_cast<std::uint16_t>(queue.outlook.running + taken.count - finished);
-    queue.outlook.busy =
-        static_cast<std::uint16_t>(queue.outlook.busy + least(taken.count, 1U) - least(finished, 1U));
+    if (outlook.stocked != 0 && (outlook.stops & stops) == 0) taken = queue.pop(appetite(queue));
+    running_ = taken.count;
+    outlook.running = static_cast<std::uint16_t>(outlook.running + running_);
+    outlook.busy = static_cast<std::uint16_t>(outlook.busy + least(running_, 1U));
+    queue.finished += finished_;
+    finished_ = 0;
     queue.unlock();
     return taken;
   }
 
-  // Returns nothing only if the term is over.
-  [[nodiscard]] PERCH_DEVICE Taken await(Taken taken) const {
-    while (taken.count == 0) {
-      wire::Outlook outlook{};
-      for (std::uint32_t looks = 0; thread_.lane() == 0; looks = least(looks + 1, +looks_before_sleeping)) {
-        outlook = shelves_.outlook();
-        if (outlook.stocked != 0 || outlook.stops != 0) break;
-        if (looks == looks_before_sleeping) backend::sleep(nap_ns);
-      }
-      if (thread_.warp_any(outlook.stops != 0)) break;
-      taken = visit({}, 0, any_stop);
+  // What is too much for one warp and too little for two is halved, so that neither soon has too much again.
+  [[nodiscard]] PERCH_DEVICE std::uint32_t appetite(const Queue& queue) const {
+    if (scope != Scope::Thread) return 1;
+    const std::uint32_t lanes = thread_.warp_size();
+    const bool halves = has_pocket && queue.waiting > lanes && queue.waiting < std::uint64_t{2} * lanes &&
+                        queue.outlook.busy + 1U < workers();
+    return halves ? static_cast<std::uint32_t>(queue.waiting + 1) / 2 : lanes;
+  }
+
+  PERCH_DEVICE void empty_pocket(Queue& queue) {
+    PERCH_DETAIL_ROLLED
+    for (std::uint32_t first = 0; first < pocketed_; first += thread_.warp_size()) {
+      const std::uint32_t count = least(pocketed_ - first, thread_.warp_size());
+      const bool has_one = thread_.lane() < count;
+      queue.push_on(0, has_one ? pocket()[first + thread_.lane()] : Entry::none(),
+                    {has_one ? 1U : 0U, thread_.lane(), count, count});
     }
-    return taken;
+    pocketed_ = 0;
+  }
+
+  // Returns false if the term is over.
+  [[nodiscard]] PERCH_DEVICE bool await_work() const {
+    for (std::uint32_t looks = shelves_.shop().looks_before_napping;;) {
+      const wire::Outlook outlook = shelves_.outlook();
+      if (thread_.warp_any(outlook.stocked != 0 || outlook.stops != 0))
+        return !thread_.warp_any(outlook.stops != 0);
+      if (looks > 0)
+        --looks;
+      else
+        backend::sleep(shelves_.shop().worker_nap_ns);
+    }
+  }
+
+  [[nodiscard]] PERCH_DEVICE std::uint32_t workers() const { return workers_.size() / thread_.warp_size(); }
+  [[nodiscard]] PERCH_DEVICE Entry* pocket() const {
+    return shelves_.pocket_of(workers_.rank() / thread_.warp_size());
   }
 
   [[nodiscard]] PERCH_DEVICE static bool has_any(const Brood& brood) {
@@ -126,6 +200,9 @@ class Worker {
   Workers workers_;
   wire::Ledge& ledge_;
   StateOf<Handler>& state_;
+  std::uint32_t running_ = 0;   // As the Outlook has it, from the last visit.
+  std::uint32_t finished_ = 0;  // Since then.
+  std::uint32_t pocketed_ = 0;
 };
 
 }  // namespace perch::detail

@@ -133,6 +133,15 @@ template <Update Operation, MemoryScope Reach, class T>
 __device__ T atomic_update(T* word, T value, std::memory_order order) {
   const cuda::atomic_ref<T, cuda_scope<Reach>> atomic(*word);
   if constexpr (std::is_integral_v<T> && sizeof(T) == 4) {
+    if (Operation == Update::Exchange && Reach == MemoryScope::Block && order == std::memory_order::acquire &&
+        __isShared(word) != 0) {
+      T old = 0;
+      asm volatile("atom.acquire.cta.shared.exch.b32 %0, [%1], %2;"
+                   : "=r"(old)
+                   : "r"(static_cast<unsigned>(__cvta_generic_to_shared(word))), "r"(value)
+                   : "memory");
+      return old;
+    }
     if (Reach == MemoryScope::Block && order == std::memory_order::relaxed) {
       if constexpr (Operation == Update::Add) return atomicAdd_block(word, value);
       if constexpr (Operation == Update::Min) return atomicMin_block(word, value);
