@@ -87,7 +87,7 @@ TEST_F(Scheduler, ALongRangeIsOneEntryAndEachOfItsIndicesRuns) {
 }
 
 TEST_F(Scheduler, AnExhaustedPoolFailsTheKernelByNameAndHandsTheWorkBack) {
-  const std::uint32_t nodes = rounds(4000, 60'000);
+  const std::uint32_t nodes = 60'000;
   const auto cramped = SchedulerWarpConfig().with_work_queue_capacity(4).with_pool_capacity(10);
   std::optional kernel = spawn_counter(nodes, crew(2, 2, cramped));
   kernel->send(Item{{.node = 0}});
@@ -108,6 +108,34 @@ TEST_F(Scheduler, AnExhaustedPoolFailsTheKernelByNameAndHandsTheWorkBack) {
   EXPECT_EQ(runs(nodes), std::vector(nodes, 1U));
 }
 
+TEST_P(Strategies, ASlowBlockIsNotGivenMoreThanItCanHold) {
+  const std::uint32_t count = rounds(1000, 20'000);
+  const auto cramped = SchedulerWarpConfig({.strategy = GetParam(), .share_threshold = 0})
+                           .with_work_queue_capacity(8)
+                           .with_pool_capacity(0);
+  const auto kernel = spawn_counter(0, crew(2, 1, cramped).with_lease(1s));
+  kernel.block(1).call(Item{{.node = Counter::most_nodes, .microseconds = 100'000}});
+  for (std::uint32_t node = 0; node < count; ++node) kernel.send_to(0, Item{{node}});
+  kernel.wait_idle(ample);
+  EXPECT_EQ(runs(count), std::vector(count, 1U));
+}
+
+TEST_F(Scheduler, AnUrgentItemIsTakenInPastAFullShelfAndALongRange) {
+  const auto cramped =
+      SchedulerWarpConfig({.priority_levels = 2}).with_work_queue_capacity(8).with_pool_capacity(0);
+  const auto kernel = spawn_counter(0, crew(1, 1, cramped));
+  const Item endless{.payload = {.microseconds = 100}, .index = Counter::most_nodes, .count = 1U << 31U};
+  for (const Item& item : {endless, endless, Item{.payload = {}, .priority = 1}})
+    ASSERT_EQ(kernel.call_for(item, ample).status(), Status::Ok);
+  EXPECT_EQ(kernel.call_for(endless, 20ms).status(), Status::Timeout);
+  EXPECT_TRUE(eventually([&] {
+    kernel.activate();
+    kernel.deactivate();
+    return traces[0].runs == 1;
+  }));
+  EXPECT_EQ(kernel.terminate(perch::Stop::Now).size(), 3U);
+}
+
 TEST_F(Scheduler, TheHostIsHeldBackAndNeverExhaustsThePool) {
   const std::uint32_t count = rounds(300, 20'000);
   const auto kernel =
@@ -118,6 +146,27 @@ TEST_F(Scheduler, TheHostIsHeldBackAndNeverExhaustsThePool) {
   kernel.wait_idle(ample);
   EXPECT_EQ(runs(count), std::vector(count, 1U));
   EXPECT_EQ(kernel.metrics().handled, count);
+}
+
+// Each item spawns its successor.
+struct Runner {
+  using Accepts = perch::Messages<perch::WorkItem<std::uint32_t>>;
+  static constexpr auto scope = perch::Scope::Thread;
+  static constexpr unsigned max_spawns = 1;
+
+  PERCH_DEVICE void operator()(perch::Context<Runner>& ctx, perch::WorkItem<std::uint32_t> item) const {
+    if (item.payload > 0) ctx.spawn({.payload = item.payload - 1});
+  }
+};
+
+TEST_F(Scheduler, WorkThatDoesNotGrowFitsAtTheEndOfALease) {
+  const std::uint32_t count = 8 * warp;
+  const std::uint32_t laps = rounds(20, 2000);
+  const auto cramped = SchedulerWarpConfig().with_work_queue_capacity(16).with_pool_capacity(0);
+  const auto kernel = device.spawn("runner", Runner{}, crew(1, 3, cramped).with_lease(200us));
+  kernel.send_batch(std::vector(count, perch::WorkItem{laps - 1}));
+  kernel.wait_idle(ample);
+  EXPECT_EQ(total(kernel, &WorkMetrics::run), count * laps);
 }
 
 // Passes each item on to a scheduled kernel.

@@ -88,8 +88,8 @@ TEST_F(SchedulerSettings, NoWorkMovesBelowAThreshold) {
 TEST_F(SchedulerSettings, ABatchIsNoLargerThanAllowed) {
   const auto largest_batch = [&](std::size_t most) {
     std::vector<Item> items;
-    for (std::uint32_t node = 0; node < 8 * warp; node += 8)
-      items.push_back({.payload = {.node = node, .microseconds = 5000}, .count = 8});
+    for (std::uint32_t node = 0; node < 8 * warp; ++node)
+      items.push_back({{.node = node, .microseconds = 5000}});
     after_burst(2, {.steal_threshold = 1, .max_steal_batch = most}, items);
     std::uint32_t largest = 0;
     for (const Trace& trace : traces.span().first(std::size_t{8} * warp)) {

@@ -129,18 +129,19 @@ wire::Shop lay_out_shop(const Blueprint& blueprint, const LaunchOptions& options
   shop.scheduler_warp = narrow(config.scheduler_warp_id);
   shop.levels = yard.levels;
   shop.ring_capacity = yard.ring_capacity;
-  shop.pool_capacity = narrow(config.pool_capacity / yard.levels);
-  // The push that passes the capacity may be the scheduler's, of up to a warp's entries.
-  shop.pool_stride =
-      narrow(shop.pool_capacity + options.block_size * (std::max(blueprint.max_spawns, 1U) +
-                                                        pocket_depth(blueprint, config.scheduler)));
-  shop.pocket_capacity = narrow(pocket_depth(blueprint, config.scheduler) * warp_size);
+  const std::size_t pool = config.pool_capacity / yard.levels;
+  const std::size_t pockets = pocket_depth(blueprint, config.scheduler);
+  shop.intake_limit = narrow((yard.ring_capacity + pool + 1) / 2);
+  // At the end of a lease the workers put back what they have in hand, which is no growth.
+  shop.pool_capacity = narrow(pool + (blueprint.max_spawns > 0 ? options.block_size * (1 + pockets) : 0));
+  shop.pool_stride = narrow(shop.pool_capacity + options.block_size * (blueprint.max_spawns + pockets));
+  shop.pocket_capacity = narrow(pockets * warp_size);
   shop.yard_bytes = wire::round_up(
       yard.workbench() + yard.pools() + std::size_t{yard.levels} * shop.pool_stride * yard.stride,
       sizeof(wire::Hatch));
   shop.steal_threshold = narrow(config.scheduler.steal_threshold);
   shop.share_threshold = narrow(config.scheduler.share_threshold);
-  shop.max_batch = narrow(config.scheduler.max_steal_batch);
+  shop.max_batch = std::min(narrow(config.scheduler.max_steal_batch), shop.intake_limit);
   shop.neighbours = narrow(config.scheduler.steal_neighborhood);
   shop.strategy = config.scheduler.strategy;
   return shop;

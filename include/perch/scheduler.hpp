@@ -17,7 +17,7 @@ struct WorkItem {
   Payload payload;
   std::uint32_t index = 0;
   std::uint32_t count = 1;
-  std::uint8_t priority = 0;  ///< Higher runs first. One past the highest level counts as that level.
+  std::uint8_t priority = 0;  ///< Higher runs first, and can starve lower. It is clamped to the levels.
 
   friend constexpr bool operator==(const WorkItem&, const WorkItem&) = default;
 };
@@ -37,11 +37,10 @@ struct SchedulerConfig {
   Strategy strategy = Strategy::WorkStealing;
   /// A block steals while fewer items than this wait in it, from one in which at least as many do.
   std::size_t steal_threshold = 4;
-  std::size_t share_threshold = 64;  ///< A block shares the items that wait in it beyond this many.
-  std::size_t max_steal_batch = 32;  ///< Queue entries that move at once, by any strategy: 1 to 32.
-  std::size_t steal_neighborhood =
-      16;                           ///< The blocks that one's work can be stolen by or shared with: 1 to 32.
-  std::size_t priority_levels = 1;  ///< 1 to 16. They divide the queue and the pool equally.
+  std::size_t share_threshold = 64;     ///< A block shares the items that wait in it beyond this many.
+  std::size_t max_steal_batch = 32;     ///< Queue entries that move at once, by any strategy: 1 to 32.
+  std::size_t steal_neighborhood = 16;  ///< Blocks that can steal or be given one's work: 1 to 32.
+  std::size_t priority_levels = 1;      ///< 1 to 16. They divide the queue and the pool equally.
 
   friend constexpr bool operator==(const SchedulerConfig&, const SchedulerConfig&) = default;
 };
@@ -83,8 +82,8 @@ class SchedulerWarpConfig {
   bool is_enabled_ = true;
 };
 
-/// One block's totals since its kernel was spawned. They are exact after `Kernel::wait_idle`, and between
-/// leases.
+/// One block's totals since its kernel was spawned, as of when it last ran out of work or ended a lease. So
+/// the counts are exact after `Kernel::wait_idle`.
 struct WorkMetrics {
   std::uint64_t run = 0;                 ///< Items whose handler it has run.
   std::uint64_t stolen = 0;              ///< Items that it got from other blocks by stealing.

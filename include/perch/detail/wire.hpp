@@ -264,8 +264,8 @@ struct Shop {
   std::uint32_t looks_before_napping, worker_nap_ns;
   std::uint32_t scheduler_warp;
   std::uint32_t levels;
-  std::uint32_t ring_capacity, pool_capacity, pool_stride;  // For each level, in entries.
-  std::uint32_t pocket_capacity;                            // For each worker.
+  std::uint32_t ring_capacity, pool_capacity, pool_stride, intake_limit;  // For each level, in entries.
+  std::uint32_t pocket_capacity;                                          // For each worker.
   std::uint32_t steal_threshold, share_threshold, max_batch, neighbours;
   Strategy strategy;
 };

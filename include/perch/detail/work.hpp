@@ -6,23 +6,19 @@
 //
 // Invariants
 //  1. Only a block's own warps touch its shelves, each while it holds the block's lock. No warp runs a
-//  handler,
-//     or waits for another block or the host, while it does. Lane 0 takes the lock for its warp.
+//     handler, or waits for another block or the host, while it does. Lane 0 takes the lock for its warp.
 //  2. Once a pool is past its capacity no item starts and none is taken in. Behind each lies room for all
-//  that
-//     the handlers then running may spawn, so nothing is ever dropped.
+//     that the handlers then running may spawn, so nothing is ever dropped. What comes from outside the block
+//     waits there while its shelf is half full, so only spawning can exhaust a pool.
 //  3. A giver claims a free Hatch by compare-exchange, writes the batch, and releases `door` as full. Its
-//  owner
-//     acquires that, and releases it as free once it has the batch. Nobody waits at either step, and a block
-//     that leaves finds the batch in its next term.
+//     owner acquires that, and releases it as free once it has the batch. Nobody waits at either step, and a
+//     block that leaves finds the batch in its next term.
 //  4. `tokens` counts the full Hatches, and the blocks that may have an item waiting or running. A block
-//  takes
-//     one before any other can know of its work, and releases it after. So at zero, all the work that was
-//     taken in before has run.
+//     takes one before any other can know of its work, and releases it after. So at zero, all the work that
+//     was taken in before has run.
 //  5. A block releases `taken` before it tells a sender that it has the item. It copies that to `finished`
-//  only
-//     after it has seen no tokens. So a host that finds every sender's items gone, and then the two equal in
-//     every block, knows that they have run, with all that they spawned.
+//     only after it has seen no tokens. So a host that finds every sender's items gone, and then the two
+//     equal in every block, knows that they have run, with all that they spawned.
 #pragma once
 
 #include <array>
@@ -85,7 +81,7 @@ struct Logbook {
   std::uint32_t next_block;  // To deal to, counted from this one.
   std::uint32_t next_inlet;
   bool has_token;
-  bool host_waits;  // The host had the last turn, so the inlets have the next.
+  bool host_had_turn;  // So the inlets have the next.
 };
 
 // The front of a block's work memory on chip. Room for an entry follows it, the rings, and the workers'
@@ -95,8 +91,7 @@ struct alignas(max_alignment) Workbench {
   std::uint64_t waiting;   // Items on the shelves.
   std::uint64_t finished;  // Those run, as of each worker's last visit.
   std::uint32_t lock;
-  std::uint32_t
-      in_hand;  // At block scope, one more than the shelf of the entry that follows, or zero to stop.
+  std::uint32_t in_hand;  // At block scope: the shelf of the entry that follows, plus one. Zero is to stop.
   std::array<Shelf, max_levels> shelves;
   std::uint32_t arrived, generation;  // The workers' barrier.
   Logbook logbook;

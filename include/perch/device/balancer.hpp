@@ -67,7 +67,7 @@ class Balancer {
     const bool is_open = AtomicRef(shelves_.hatch_of(peer).door).load() == wire::Door::free &&
                          sign.is_present() && peer != own();
     const wire::Door door{thread_.shuffle(AtomicRef(shelves_.hatch_of(own()).door).load(), 0)};
-    if (door.entries() > 0) return receive(door);
+    if (door.entries() > 0 && receive(door)) return true;
 
     const Stock stock = this->stock();
     put_up(stock.sign);
@@ -122,15 +122,16 @@ class Balancer {
     shown_ = sign;
   }
 
+  // Returns false if the batch must wait for room.
   PERCH_DEVICE bool receive(wire::Door door) {
     wire::Hatch& hatch = shelves_.hatch_of(own());
-    thread_.sync_warp();
     fence(std::memory_order::acquire);
+    thread_.sync_warp();
     const Entry entry =
         thread_.lane() < door.entries() ? shelves_.batch_in(hatch)[thread_.lane()] : Entry::none();
-    const Spread spread = Spread::of(thread_, entry.count);
+    const Spread spread = Spread::of(thread_, entry.count, 1);
     Queue queue(thread_, shelves_);
-    const bool is_taken = (queue.outlook.stops & wire::Outlook::overflowed) == 0;
+    const bool is_taken = thread_.warp_all(door.entries() <= queue.room_for_intake(door.shelf()));
     if (is_taken) queue.push_on(door.shelf(), entry, spread);
     queue.unlock();
     if (!is_taken) return false;

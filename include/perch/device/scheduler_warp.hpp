@@ -85,6 +85,8 @@ class SchedulerWarp {
   }
 
  private:
+  enum class Admit : std::uint8_t { InOrder, Any };
+
   // Reading the doorbell keeps the scheduler from its other work for over a microsecond.
   static constexpr std::uint64_t busy_intervals = 8;
 
@@ -110,37 +112,31 @@ class SchedulerWarp {
     published_ = summons.published;
   }
 
-  // Senders are held back while any shelf might be half full, so they never exhaust the pool by themselves.
+  // The host and the kernels take turns at what room there is.
   [[nodiscard]] PERCH_DEVICE bool take_in(wire::Logbook& logbook) {
-    if (published_ == next_ && !Protocol::has_k2k) return false;
-    const std::uint64_t waiting =
-        thread_.shuffle(BlockRef<std::uint64_t>(shelves_.bench().waiting).load(), 0);
-    const std::uint32_t half = (shop().ring_capacity + shop().pool_capacity + 1) / 2;
-    if (waiting >= half) return false;
-    // The host and the kernels take turns at what room there is.
-    const auto room = least(half - static_cast<std::uint32_t>(waiting), thread_.warp_size());
+    const bool has_post = published_ != next_;
     if constexpr (Protocol::has_k2k) {
-      if ((published_ == next_ || logbook.host_waits) && take_letters(logbook, room)) {
-        logbook.host_waits = false;
-        return true;
-      }
-      if (published_ == next_) return false;
-      logbook.host_waits = true;
+      const bool host_goes_first = has_post && !logbook.host_had_turn;
+      logbook.host_had_turn = host_goes_first && take_from_host(logbook);
+      if (logbook.host_had_turn || take_letters(logbook)) return true;
+      return logbook.host_had_turn = has_post && !host_goes_first && take_from_host(logbook);
     }
-    return take_from_host(logbook, room);
+    return has_post && take_from_host(logbook);
   }
 
-  [[nodiscard]] PERCH_DEVICE bool take_from_host(wire::Logbook& logbook, std::uint32_t room) {
-    const auto count = static_cast<std::uint32_t>(
-        least<std::uint64_t>(least(room, term_.queue.input_capacity - slot_), published_ - next_));
-    const bool has_one = thread_.lane() < count;
-    const std::uint32_t slot = slot_ + least(thread_.lane(), count - 1);
+  [[nodiscard]] PERCH_DEVICE bool take_from_host(wire::Logbook& logbook) {
+    const auto sent = static_cast<std::uint32_t>(least<std::uint64_t>(
+        least(thread_.warp_size(), term_.queue.input_capacity - slot_), published_ - next_));
+    const std::uint32_t slot = slot_ + least(thread_.lane(), sent - 1);
     fence<MemoryScope::System>(std::memory_order::acquire);
+    thread_.sync_warp();
     const wire::Header header = queues_.header_at(slot);
-    if (!shelve(logbook, *as<Item>(queues_.message_at(slot)), has_one, count)) return false;
+    const std::uint32_t count = backend::count_bits(
+        shelve(logbook, *as<Item>(queues_.message_at(slot)), thread_.lane() < sent, Admit::InOrder));
+    if (count == 0) return false;
     next_ += count;
     slot_ = wire::slot_after(slot_, count, term_.queue.input_capacity);
-    if (has_one && header.is_call())
+    if (thread_.lane() < count && header.is_call())
       Word(*queues_.receipt(header)).store(wire::tagged(0, header.receipt_tag()));
     if (thread_.lane() != 0) return true;
     Word(queues_.report().handled).store(next_);
@@ -148,10 +144,10 @@ class SchedulerWarp {
     return true;
   }
 
-  [[nodiscard]] PERCH_DEVICE bool take_letters(wire::Logbook& logbook, std::uint32_t room) {
+  [[nodiscard]] PERCH_DEVICE bool take_letters(wire::Logbook& logbook) {
     const wire::SeatShape shape = Seat<Handler>::shape(office_);
     Window window(office_);
-    window.size = least(least(window.size, room), thread_.warp_size() >> shape.log2_lanes);
+    window.size = least(window.size, thread_.warp_size() >> shape.log2_lanes);
     const std::uint32_t index = thread_.lane() >> shape.log2_lanes;
     const std::uint32_t start = logbook.next_inlet < window.inlets ? logbook.next_inlet : 0;
     logbook.next_inlet = window.after(start, window.size);
@@ -160,32 +156,42 @@ class SchedulerWarp {
     const std::uint64_t arrived = seat.watch();
     if (arrived == 0) return false;
     thread_.sync_warp();
+    const std::uint32_t head = index << shape.log2_lanes;
     const bool has_letter = (arrived >> index & 1U) != 0;
-    const bool is_head = has_letter && thread_.lane() == index << shape.log2_lanes;
     const Item& item = *reinterpret_cast<const Item*>(&office_.letter(has_letter ? index : 0, shape) + 1);
-    if (!shelve(logbook, item, is_head, backend::count_bits(arrived))) return false;
-    if (has_letter) seat.finish(ledge_);
-    if (is_head)
+    const std::uint64_t taken = shelve(logbook, item, has_letter && thread_.lane() == head, Admit::Any);
+    if (taken == 0) return false;
+    const bool is_taken = (taken >> head & 1U) != 0;
+    // Where room is short, the sender that was served first goes to the back.
+    if (thread_.warp_any(has_letter && !is_taken))
+      logbook.next_inlet = window.after(start, (first_lane(taken) >> shape.log2_lanes) + 1);
+    if (is_taken) seat.finish(ledge_);
+    if (is_taken && thread_.lane() == head)
       SystemRef<std::uint32_t>(*office_.inlets()[inlet].copy).store(office_.inlets()[inlet].position);
     if (thread_.lane() == 0) Word(office_.bulletin().handled).store(logbook.taken - next_);
     thread_.sync_warp();
     return true;
   }
 
-  // Ends with a release to the host. Returns false, and takes nothing, if a pool has overflowed meanwhile.
-  [[nodiscard]] PERCH_DEVICE bool shelve(wire::Logbook& logbook, const Item item, bool has_one,
-                                         std::uint32_t count) const {
+  // Returns the lanes whose items it took, after a release to the host.
+  [[nodiscard]] PERCH_DEVICE std::uint64_t shelve(wire::Logbook& logbook, const Item item, bool has_one,
+                                                  Admit admit) const {
     Token(thread_, shop(), logbook).take();
     WorkQueue<Payload> queue(thread_, shelves_);
-    const bool is_taken = queue.outlook.stops == 0;
-    if (is_taken) queue.push(has_one ? Entry::of(item) : Entry::none(), item.priority);
+    const std::uint32_t room =
+        has_one ? queue.room_for_intake(wire::shelf_of(item.priority, shop().levels)) : 0;
+    // Each counts the earlier lanes as if they were all for its own shelf.
+    const std::uint64_t earlier = thread_.ballot(room > 0) & lanes_below(thread_.lane());
+    std::uint64_t taken = thread_.ballot(backend::count_bits(earlier) < room);
+    if (admit == Admit::InOrder) taken &= ~(taken + 1);
+    queue.push((taken >> thread_.lane() & 1U) != 0 ? Entry::of(item) : Entry::none(), item.priority, 1);
     queue.unlock();
-    if (!is_taken) return false;
-    logbook.taken += count;
+    if (taken == 0) return 0;
+    logbook.taken += backend::count_bits(taken);
     if (thread_.lane() == 0) Word(timesheet().taken).store(logbook.taken);
     thread_.sync_warp();
     fence<MemoryScope::System>(std::memory_order::release);
-    return true;
+    return taken;
   }
 
   // ---- Telling the host ----

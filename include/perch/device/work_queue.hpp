@@ -15,6 +15,11 @@
 
 namespace perch::detail {
 
+constexpr std::uint64_t lanes_below(std::uint32_t lane) { return (std::uint64_t{1} << lane) - 1; }
+PERCH_DEVICE inline std::uint32_t first_lane(std::uint64_t lanes) {
+  return backend::count_bits(~lanes & (lanes - 1));
+}
+
 // A count of zero is no entry.
 template <class Payload>
 struct alignas(wire::max_alignment) WorkEntry {
@@ -110,7 +115,7 @@ struct Spread {
   // It is of no use if any range is long.
   PERCH_DEVICE static Spread of_short(const LaunchContext& thread, std::uint32_t count) {
     Spread spread{count};
-    const std::uint64_t earlier_lanes = (std::uint64_t{1} << thread.lane()) - 1;
+    const std::uint64_t earlier_lanes = lanes_below(thread.lane());
     for (std::uint32_t bit = 1; bit <= longest_laid_out; bit *= 2) {
       const std::uint64_t lanes = thread.ballot((count & bit) != 0);
       spread.before += bit * backend::count_bits(lanes & earlier_lanes);
@@ -175,15 +180,24 @@ class WorkQueue {
     thread_.sync_warp();
   }
 
+  // In entries, before any push or take. Each lane may ask of its own shelf.
+  [[nodiscard]] PERCH_DEVICE std::uint32_t room_for_intake(std::uint32_t number) const {
+    const wire::Shelf shelf = bench().shelves[number];
+    return outlook.stops != 0
+               ? 0
+               : shop().intake_limit - least(shelf.on_chip() + shelf.pooled, shop().intake_limit);
+  }
+
   // Each lane has its own priority.
-  PERCH_DEVICE void push(const Entry& entry, std::uint32_t priority) {
+  PERCH_DEVICE void push(const Entry& entry, std::uint32_t priority,
+                         std::uint32_t longest_laid_out = Spread::longest_laid_out) {
     const std::uint32_t own = wire::shelf_of(priority, shop().levels);
     PERCH_DETAIL_ROLLED
     for (std::uint64_t rest = thread_.ballot(entry.count > 0); rest != 0;) {
-      const std::uint32_t number = thread_.shuffle(own, backend::count_bits((rest & (0 - rest)) - 1));
+      const std::uint32_t number = thread_.shuffle(own, first_lane(rest));
       Entry part = entry;
       if (own != number) part.count = 0;
-      push_on(number, part, Spread::of(thread_, part.count));
+      push_on(number, part, Spread::of(thread_, part.count, longest_laid_out));
       rest &= ~thread_.ballot(own == number);
     }
   }
@@ -299,7 +313,7 @@ class WorkQueue {
     Taken taken{read(found), found, number_, found};
     std::uint32_t removed = found;
     if (const std::uint64_t ranges = thread_.ballot(taken.entry.count > 1); ranges != 0) [[unlikely]] {
-      const std::uint32_t singles = backend::count_bits((ranges & (0 - ranges)) - 1);
+      const std::uint32_t singles = first_lane(ranges);
       taken.count = taken.items = removed = singles > 0 ? singles : 1;
       taken.entry = read(taken.count);
       if (singles == 0) {

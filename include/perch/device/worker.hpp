@@ -179,7 +179,7 @@ class Worker {
         return !thread_.warp_any(outlook.stops != 0);
       if (looks > 0)
         --looks;
-      else
+      else if (thread_.lane() == 0)
         backend::sleep(shelves_.shop().worker_nap_ns);
     }
   }
@@ -201,7 +201,7 @@ class Worker {
   wire::Ledge& ledge_;
   StateOf<Handler>& state_;
   std::uint32_t running_ = 0;   // As the Outlook has it, from the last visit.
-  std::uint32_t finished_ = 0;  // Since then.
+  std::uint64_t finished_ = 0;  // Since then.
   std::uint32_t pocketed_ = 0;
 };
 
