@@ -1,5 +1,6 @@
 find_package(CLI11 REQUIRED)
 find_package(fmt REQUIRED)
+find_package(PNG REQUIRED)
 
 add_executable(perch-example-hello)
 perch_kernel_sources(perch-example-hello hello.cpp)
@@ -24,4 +25,4 @@ target_link_libraries(perch-example-uts PRIVATE CLI11::CLI11 fmt::fmt)
 
 add_executable(perch-example-wave wave/main.cpp wave/standing_wave.cpp)
 perch_kernel_sources(perch-example-wave wave/pond.cpp)
-target_link_libraries(perch-example-wave PRIVATE CLI11::CLI11 fmt::fmt)
+target_link_libraries(perch-example-wave PRIVATE CLI11::CLI11 fmt::fmt PNG::PNG)

@@ -79,7 +79,7 @@ configure() {
     *) die "there is no preset '$preset'; use cuda, hip, hip-nvidia, kokkos, kokkos-asan or kokkos-tsan" ;;
   esac
   need g++:c++ cmake:cmake ninja-build:ninja
-  need libcli11-dev:CLI/CLI.hpp libfmt-dev:fmt/core.h
+  need libcli11-dev:CLI/CLI.hpp libfmt-dev:fmt/core.h libpng-dev:png.h
 
   if [[ $preset == kokkos* ]]; then
     need libboost-context-dev

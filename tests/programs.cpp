@@ -1,5 +1,6 @@
 // The examples and tools, run from a shell as a user would. The working directory is the one that holds them.
 #include <gtest/gtest.h>
+#include <png.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -185,9 +186,15 @@ TEST(Wave, TakesItsPicture) {
   const std::string picture =
       run(R"(./perch-example-wave --size 3 --steps 0 --drop 2,1 --image "$T/p.png" >&2 && cat "$T/p.png")")
           .out;
-  EXPECT_TRUE(picture.starts_with("\x89PNG"));
-  EXPECT_NE(picture.find(std::string("\0\x80\x80\xff", 4)), std::string::npos);
-  EXPECT_TRUE(picture.ends_with("IEND\xae\x42\x60\x82"));
+  png_image image{};
+  image.version = PNG_IMAGE_VERSION;
+  ASSERT_NE(png_image_begin_read_from_memory(&image, picture.data(), picture.size()), 0);
+  std::vector<png_byte> pixels(PNG_IMAGE_SIZE(image));
+  ASSERT_NE(png_image_finish_read(&image, nullptr, pixels.data(), 0, nullptr), 0);
+  // White, but for a red pixel at the drop.
+  std::vector<png_byte> expected(27, 255);
+  expected[16] = expected[17] = 0;
+  EXPECT_EQ(pixels, expected);
 }
 
 TEST(Wave, NamesWhatIsWrong) {

@@ -1,14 +1,13 @@
 // perch-example-wave: steps a wave on the card, checks it, and takes its picture.
 #include <fmt/core.h>
+#include <png.h>
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <cmath>
-#include <fstream>
 #include <stdexcept>
 #include <utility>
 
-#include "png.hpp"
 #include "pond.hpp"
 
 namespace {
@@ -49,18 +48,19 @@ std::vector<double> after_drops(const Options& options) {
 
 // Troughs are blue and crests red, at full strength for the field's greatest.
 void save_picture(const std::string& path, std::uint32_t size, const std::vector<float>& field) {
-  std::string palette;
-  for (int colour = 0; colour < 256; ++colour) {
-    const auto faded = static_cast<char>(255 - std::abs(2 * colour - 255));
-    palette += colour < 128 ? std::string{faded, faded, '\xff'} : std::string{'\xff', faded, faded};
-  }
   float greatest = 1e-30F;
   for (const float cell : field) greatest = std::max(greatest, std::abs(cell));
-  std::vector<std::uint8_t> pixels;
-  for (const float cell : field)
-    pixels.push_back(static_cast<std::uint8_t>(std::lround(127.5F * (1 + cell / greatest))));
-  if (!(std::ofstream(path, std::ios::binary) << png::encode(size, pixels, palette) << std::flush))
-    throw std::runtime_error(fmt::format("--image: '{}' could not be written", path));
+  std::vector<png_color> pixels;
+  for (const float cell : field) {
+    const auto faded = static_cast<png_byte>(std::lround(255 * (1 - std::abs(cell) / greatest)));
+    pixels.push_back(cell < 0 ? png_color{faded, faded, 255} : png_color{255, faded, faded});
+  }
+  png_image image{};
+  image.version = PNG_IMAGE_VERSION;
+  image.width = image.height = size;
+  image.format = PNG_FORMAT_RGB;
+  if (png_image_write_to_file(&image, path.c_str(), 0, pixels.data(), 0, nullptr) == 0)
+    throw std::runtime_error(fmt::format("--image: '{}' could not be written: {}", path, image.message));
 }
 
 void run(const Options& options) {
