@@ -9,6 +9,7 @@
 #include <cstddef>
 #include <functional>
 #include <map>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -63,20 +64,24 @@ inline std::map<std::string, std::string>& problems() {
   return found;
 }
 
-// Registers a row. `measure` does the whole measurement, and throws on a wrong answer. It takes three seconds
-// or more, so that the library is content with one iteration.
-inline bool add_row(const char* name, const char* unit, Target target, Figures (*measure)()) noexcept {
+inline std::string judge(const char* name, Target target, Figures& figures) {
+  const bool met = target.is_met_by(figures["ratio"] = figures.at("perch") / figures.at("baseline"));
+  const std::string verdict = (target.is_upper ? "ratio at most " : "ratio at least ") +
+                              std::to_string(target.bound).substr(0, 4) + (met ? ": met" : ": MISSED");
+  if (!met) problems()[name] = verdict;
+  return verdict;
+}
+
+// Registers a measurement, which throws on a wrong answer. It takes three seconds or more, so that the
+// library is content with one iteration. With a target, its figures are judged by their ratio.
+inline bool add_row(const char* name, const char* unit, std::optional<Target> target,
+                    Figures (*measure)()) noexcept {
   benchmark::RegisterBenchmark(name, [=](benchmark::State& state) {
     try {
       Figures figures;
       while (state.KeepRunning()) figures = measure();
-      figures["ratio"] = figures.at("perch") / figures.at("baseline");
+      state.SetLabel(target ? std::string(unit) + "; " + judge(name, *target, figures) : unit);
       for (const auto& [counter, value] : figures) state.counters[counter] = value;
-      const bool met = target.is_met_by(figures["ratio"]);
-      const std::string verdict = (target.is_upper ? "ratio at most " : "ratio at least ") +
-                                  std::to_string(target.bound).substr(0, 4) + (met ? ": met" : ": MISSED");
-      state.SetLabel(std::string(unit) + "; " + verdict);
-      if (!met) problems()[name] = verdict;
     } catch (const std::exception& error) {
       problems()[name] = error.what();
       state.SkipWithError(error.what());

@@ -1,12 +1,14 @@
 // uts_t3l: the uts example on its deepest tree, against a search of one level at a time.
 // scheduler_rate: empty work items, against fetch-adds on one counter.
 // scheduler_uniform: equal items with stealing on, against as many workers with no scheduler.
+// strategies_*: each strategy on four kinds of work. They have no target.
 #include <cooperative_groups.h>
 
 #include <array>
 #include <cstdint>
 #include <numeric>
 #include <perch/perch.hpp>
+#include <sstream>
 #include <vector>
 
 #include "examples/uts/search.hpp"
@@ -150,7 +152,7 @@ struct Plodder {
   PERCH_DEVICE void operator()(auto& ctx, const Chore& chore) const {
     for (const std::uint64_t start = ctx.ticks(); ctx.ticks() - start < ticks;) {
     }
-    if (ctx.is_leader()) perch::AtomicRef(sums[ctx.block_rank()]).fetch_add(chore.payload);
+    if (ctx.lane() == 0) perch::AtomicRef(sums[ctx.block_rank()]).fetch_add(chore.payload);
   }
 };
 
@@ -158,46 +160,151 @@ struct ScheduledPlodder : Plodder {
   static constexpr unsigned max_spawns = 0;
 };
 
-bench::Figures uniform() {
-  constexpr std::size_t workers = 8;
-  constexpr std::uint32_t items_for_each = 1000;
-  const perch::Device device;
-  const std::uint32_t blocks = device.info().multiprocessors;
-  const std::uint32_t items = blocks * workers * items_for_each;
-  perch::Stream stream(device);
-  perch::DeviceBuffer<std::uint64_t> sums(device, blocks);
-  const Plodder plodder{device.info().ticks_per_second / 100'000, sums.data()};
-  const auto options =
-      perch::LaunchOptions::multi_block(blocks, workers * device.info().warp_size).without_auto_activate();
-  const auto plain = device.spawn("plain", plodder, options);
-  const auto scheduled =
-      device.spawn("scheduled", ScheduledPlodder{plodder},
-                   options.with_block_size((workers + 1) * device.info().warp_size).with_scheduler());
-  std::vector<Chore> chores;
-  for (std::uint32_t item = 0; item < items; ++item) chores.push_back({item});
+// The same in an ordinary launch.
+struct LaunchedPlodder {
+  Plodder plodder;
+  std::uint32_t items_for_each;
 
+  PERCH_DEVICE void operator()(perch::LaunchContext& ctx) const {
+    for (std::uint32_t item = 0; item < items_for_each; ++item) plodder(ctx, {1});
+  }
+};
+
+// Items of 10 microseconds, for eight warps on each multiprocessor.
+struct Chores {
+  static constexpr std::uint32_t workers = 8;
+  perch::Device device;
+  std::uint32_t blocks = device.info().multiprocessors;
+  perch::Stream stream{device};
+  perch::DeviceBuffer<std::uint64_t> sums{device, blocks};
+  Plodder plodder{device.info().ticks_per_second / 100'000, sums.data()};
   std::uint64_t expected = 0;
+
+  [[nodiscard]] perch::LaunchOptions options(std::uint32_t warps) const {
+    return perch::LaunchOptions::multi_block(blocks, std::size_t{warps} * device.info().warp_size);
+  }
+  [[nodiscard]] auto spawn(const perch::SchedulerConfig& config) const {
+    return device.spawn("scheduled", ScheduledPlodder{plodder}, options(workers + 1).with_scheduler(config));
+  }
+  [[nodiscard]] std::uint64_t sum() {
+    std::vector<std::uint64_t> by_block(blocks);
+    stream.copy(sums, by_block);
+    stream.synchronize();
+    return std::reduce(by_block.begin(), by_block.end());
+  }
+  void check(std::uint64_t more) {
+    bench::require(sum() == (expected += more), "an item was lost or repeated");
+  }
+};
+
+bench::Figures uniform() {
+  Chores chores;
+  const std::uint32_t items = chores.blocks * Chores::workers * 1000;
+  const auto plain =
+      chores.device.spawn("plain", chores.plodder, chores.options(Chores::workers).without_auto_activate());
+  const auto scheduled = chores.spawn({});
+  std::vector<Chore> batch;
+  for (std::uint32_t item = 0; item < items; ++item) batch.push_back({item});
+
   const auto side = [&](const auto& kernel) {
     return [&](bench::Samples& samples) {
-      kernel.activate();
+      const bench::Turn turn(kernel);
       time_in_ms(samples, [&] {
-        kernel.send_batch(chores);
+        kernel.send_batch(batch);
         kernel.wait_idle();
       });
-      kernel.deactivate();
-      std::vector<std::uint64_t> by_block(blocks);
-      stream.copy(sums, by_block);
-      stream.synchronize();
-      expected += std::uint64_t{items} * (items - 1) / 2;
-      bench::require(std::reduce(by_block.begin(), by_block.end()) == expected,
-                     "an item was lost or repeated");
+      chores.check(std::uint64_t{items} * (items - 1) / 2);
     };
   };
   return bench::interleave(3s, side(scheduled), side(plain)).at(0.5);
 }
 
+// ---- strategies_* ----
+
+// The median of what `measure` appends in half a second.
+double median_of(const auto& measure) {
+  bench::Samples samples;
+  for (const auto end = bench::Clock::now() + 500ms; bench::Clock::now() < end;) measure(samples);
+  return bench::quantile(samples, 0.5);
+}
+
+bench::Figures for_each_strategy(const auto& measure) {
+  using enum perch::Strategy;
+  bench::Figures figures;
+  for (const perch::Strategy strategy : {Static, RoundRobin, Priority, WorkStealing, WorkSharing, Hybrid})
+    figures[(std::ostringstream() << strategy).str()] = measure(strategy);
+  return figures;
+}
+
+// A hundred items for each worker, as a range for each block or as one for the first.
+template <bool IsDealt>
+bench::Figures equal_items() {
+  constexpr std::uint32_t items_for_each = 100;
+  Chores chores;
+  const std::uint32_t items = chores.blocks * Chores::workers * items_for_each;
+  const std::uint32_t ranges = IsDealt ? chores.blocks : 1;
+  bench::Figures figures = for_each_strategy([&](perch::Strategy strategy) {
+    const auto kernel = chores.spawn({strategy});
+    return median_of([&](bench::Samples& samples) {
+      time_in_ms(samples, [&] {
+        for (std::uint32_t block = 0; block < ranges; ++block)
+          kernel.send_to(block, Chore{.payload = 1, .count = items / ranges});
+        kernel.wait_idle();
+      });
+      chores.check(items);
+    });
+  });
+  figures["launch"] = median_of([&](bench::Samples& samples) {
+    time_in_ms(samples, [&] {
+      chores.stream.launch({chores.blocks, Chores::workers * chores.device.info().warp_size},
+                           LaunchedPlodder{chores.plodder, items_for_each});
+      chores.stream.synchronize();
+    });
+    chores.check(items);
+  });
+  return figures;
+}
+
+// Ten urgent items for each worker go to the first block, while every block has other work without end.
+bench::Figures urgent_items() {
+  Chores chores;
+  const std::uint32_t items = chores.blocks * Chores::workers * 10;
+  return for_each_strategy([&](perch::Strategy strategy) {
+    const auto kernel = chores.spawn({.strategy = strategy, .priority_levels = 2});
+    for (std::uint32_t block = 0; block < chores.blocks; ++block)
+      kernel.block(block).call(Chore{.payload = 0, .count = 1U << 23U});
+    const double time = median_of([&](bench::Samples& samples) {
+      time_in_ms(samples, [&] {
+        kernel.send_to(0, Chore{.payload = 1, .count = items, .priority = 1});
+        while (chores.sum() < chores.expected + items)
+          bench::require(kernel.state() == perch::KernelState::Active, "it failed");
+      });
+      chores.check(items);
+    });
+    kernel.terminate(perch::Stop::Now);
+    return time;
+  });
+}
+
+bench::Figures tree_t3() {
+  const perch::Device device;
+  return for_each_strategy([&](perch::Strategy strategy) {
+    return median_of([&](bench::Samples& samples) {
+      const uts::Search search(device, uts::Tree::binomial(2000, 0.124875, 8, 42),
+                               uts::Search::options_for(device, strategy));
+      time_in_ms(samples, [&] { search.run(); });
+      bench::require(search.counts() == uts::Counts{4'112'897, 3'599'034, 1572},
+                     "the counts are not the published ones");
+    });
+  });
+}
+
 const bool registered = bench::add_row("uts_t3l", "ms", bench::at_most(0.5), uts_t3l) &&
                         bench::add_row("scheduler_rate", "G/s", bench::at_least(2.0), rate) &&
-                        bench::add_row("scheduler_uniform", "ms", bench::at_most(1.1), uniform);
+                        bench::add_row("scheduler_uniform", "ms", bench::at_most(1.1), uniform) &&
+                        bench::add_row("strategies_dealt", "ms", {}, equal_items<true>) &&
+                        bench::add_row("strategies_burst", "ms", {}, equal_items<false>) &&
+                        bench::add_row("strategies_urgent", "ms", {}, urgent_items) &&
+                        bench::add_row("strategies_tree", "ms", {}, tree_t3);
 
 }  // namespace

@@ -64,7 +64,7 @@ struct Search::Parts {
 // and a deep tree's time is that of its longest path.
 perch::LaunchOptions Search::options_for(const perch::Device& device, perch::Strategy strategy) {
   const perch::SchedulerWarpConfig config(
-      {.strategy = strategy, .steal_threshold = 8, .share_threshold = 16, .steal_neighborhood = 32});
+      {.strategy = strategy, .steal_threshold = 4, .share_threshold = 16, .steal_neighborhood = 32});
   return perch::LaunchOptions::multi_block(device.info().multiprocessors,
                                            std::size_t{5} * device.info().warp_size)
       .with_queue_capacity(1)
