@@ -90,10 +90,19 @@ bool Exchange::is_over(const Grace& grace) const {
 }
 
 std::shared_ptr<Bundle> Exchange::make_bundle(Lock& lock, Bundle::Kind kind, wire::RingShape shape,
-                                              std::span<const Pair> pairs) {
+                                              std::span<const Pair> pairs,
+                                              std::initializer_list<const Station*> ends) {
   lock.unlock();
   const std::unique_ptr<Lock, void (*)(Lock*)> locked_again(&lock, [](Lock* open) { open->lock(); });
-  return std::make_shared<Bundle>(runtime_, kind, shape, pairs);
+  auto bundle = std::make_shared<Bundle>(runtime_, kind, shape, pairs);
+  // A memory checker lets a kernel touch only what was allocated before its launch.
+  for (const Station* end : ends) {
+    const Actor& actor = end->actor();
+    const std::uint64_t term = runtime_.keeper().renew(actor);
+    for (Waiter waiter(Wait::up_to(forever), false); !actor.has_ended() && !actor.has_left(term);)
+      static_cast<void>(waiter.pause());
+  }
+  return bundle;
 }
 
 // A route that was removed, or whose sender is gone, stays with its receiver until that has emptied it.
@@ -208,7 +217,9 @@ void Exchange::plan_links(Lock& lock, Station& from, Station& to, std::vector<Pa
   if (missing.empty()) return;
   pairs.assign(missing.begin(), missing.end());
   Bundle& bundle =
-      *plan.emplace_back(Opening{make_bundle(lock, Bundle::Kind::Route, to.shape(), pairs), pairs}).bundle;
+      *plan.emplace_back(
+               Opening{make_bundle(lock, Bundle::Kind::Route, to.shape(), pairs, {&from, &to}), pairs})
+           .bundle;
   bundle.from = &from;
   bundle.to = &to;
   bundle.sender = from.actor().name();

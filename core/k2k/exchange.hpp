@@ -130,7 +130,8 @@ class Exchange {
   // them.
   void plan_links(Lock& lock, Station& from, Station& to, std::vector<Pair> pairs, Openings& plan);
   [[nodiscard]] std::shared_ptr<Bundle> make_bundle(Lock& lock, Bundle::Kind kind, wire::RingShape shape,
-                                                    std::span<const Pair> pairs);
+                                                    std::span<const Pair> pairs,
+                                                    std::initializer_list<const Station*> ends);
   // Waits for a change to take effect, and frees what is no longer used.
   void await(Lock& lock, const Grace& grace);
   // Has `add` give a copy of the roster more members, links every publisher to every subscriber, and then

@@ -63,7 +63,9 @@ void Exchange::enlarge(Roster& topic, FunctionRef<void(Roster&)> add) {
       require_capacity(*publisher, "the host's subscription", listener->shape());
       const std::vector<Pair> pairs = pairs_from(*publisher, nullptr);
       Bundle& bundle =
-          *plan.emplace_back(Opening{make_bundle(lock, Bundle::Kind::Host, listener->shape(), pairs), pairs})
+          *plan
+               .emplace_back(Opening{
+                   make_bundle(lock, Bundle::Kind::Host, listener->shape(), pairs, {publisher}), pairs})
                .bundle;
       bundle.from = publisher;
       bundle.listener = listener;

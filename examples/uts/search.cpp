@@ -60,13 +60,13 @@ struct Search::Parts {
   perch::Kernel<Visitor> kernel;
 };
 
-// A multiprocessor hashes in four warps at a time. With more workers than that, each node would take longer,
-// and a deep tree's time is that of its longest path.
+// A multiprocessor runs four warps at a time: here the scheduler and three workers. With more, each node
+// would take longer, and a deep tree's time is that of its longest path.
 perch::LaunchOptions Search::options_for(const perch::Device& device, perch::Strategy strategy) {
   const perch::SchedulerWarpConfig config(
-      {.strategy = strategy, .steal_threshold = 4, .share_threshold = 16, .steal_neighborhood = 32});
+      {.strategy = strategy, .steal_threshold = 16, .share_threshold = 16, .steal_neighborhood = 32});
   return perch::LaunchOptions::multi_block(device.info().multiprocessors,
-                                           std::size_t{5} * device.info().warp_size)
+                                           std::size_t{4} * device.info().warp_size)
       .with_queue_capacity(1)
       .with_scheduler(config.with_poll_interval_ns(0));
 }
