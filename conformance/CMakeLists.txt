@@ -1,20 +1,41 @@
-# The one suite, for every backend. It sees only the public API. What a backend must supply for it, the foreign
-# calls of foreign.hpp, is added by that backend's tests.cmake.
-add_executable(perch-conformance main.cpp values.cpp)
-target_include_directories(perch-conformance PRIVATE .)
-target_link_libraries(perch-conformance PRIVATE GTest::gtest)
+# The one suite, for every backend. It sees only the public API. What a backend must supply for it, in foreign.hpp, is
+# added by that backend's tests.cmake.
+find_package(CLI11 REQUIRED)
+find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
 
-# Most of the time for one of these goes on headers, so they are compiled in as few files as there are cores.
-set(cases handlers messaging leases lifecycle launches refusals ordering faults atomics streams
-          cooperative clusters grid_scope extents graphs k2k k2k_flow k2k_routes scheduler
-          scheduler_settings)
+set(built ${CMAKE_CURRENT_BINARY_DIR}/built.cpp)
+add_custom_target(perch-conformance-built BYPRODUCTS ${built}
+  COMMAND ${CMAKE_COMMAND} -Dsource=${PROJECT_SOURCE_DIR} -Dversion=${PROJECT_VERSION} -Doutput=${built}
+          -P ${CMAKE_CURRENT_SOURCE_DIR}/runner/built.cmake)
+
+set(runner runner/catalogue.cpp runner/main.cpp runner/process.cpp runner/report.cpp runner/trial.cpp)
+add_library(perch-conformance-runner STATIC ${runner} ${built})
+set_source_files_properties(${runner} PROPERTIES UNITY_GROUP runner)
+set_target_properties(perch-conformance-runner PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+# It only waits for other processes, and takes three times as long to compile if optimised.
+target_compile_options(perch-conformance-runner PRIVATE -O0)
+target_include_directories(perch-conformance-runner PUBLIC . PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(perch-conformance-runner PUBLIC perch::perch GTest::gtest
+                      PRIVATE CLI11::CLI11 fmt::fmt-header-only nlohmann_json::nlohmann_json)
+
+add_executable(perch-conformance values.cpp)
+target_link_libraries(perch-conformance PRIVATE perch-conformance-runner)
+install(TARGETS perch-conformance COMPONENT conformance)
+
+# Most of the time for one of these goes on headers and on handlers, so they are compiled in as few files as there are
+# cores, and those that share handlers stay together.
+set(groups k2k+k2k_flow+k2k_routes scheduler+scheduler_settings
+           messaging+leases+lifecycle+refusals+faults+model handlers launches+atomics+streams+litmus grid_scope
+           extents+graphs clusters+cooperative ordering soak)
 cmake_host_system_information(RESULT cores QUERY NUMBER_OF_LOGICAL_CORES)
 set(parts "")
-foreach(case IN LISTS cases)
-  list(FIND cases ${case} index)
+foreach(group IN LISTS groups)
+  list(FIND groups ${group} index)
   math(EXPR part "${index} % ${cores}")
   list(APPEND parts ${part})
-  string(APPEND includes_${part} "#include \"${case}.cpp\"\n")
+  string(REGEX REPLACE "([a-z0-9_]+)\\+?" "#include \"\\1.cpp\"\n" includes ${group})
+  string(APPEND includes_${part} "${includes}")
 endforeach()
 list(REMOVE_DUPLICATES parts)
 foreach(part IN LISTS parts)

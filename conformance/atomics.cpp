@@ -40,7 +40,7 @@ class Atomics : public testing::Test {};
 using Numbers = testing::Types<std::int32_t, std::uint32_t, std::int64_t, std::uint64_t, float, double>;
 TYPED_TEST_SUITE(Atomics, Numbers, );
 
-TYPED_TEST(Atomics, CombineEveryThreadsValue) {
+TYPED_CASE(Atomics, CombineEveryThreadsValue, "LAU-5") {
   using T = TypeParam;
   constexpr T sum = 300 * 601;
   const perch::Device device;
@@ -84,7 +84,7 @@ struct CountUp {
   }
 };
 
-TEST(Fences, PassPlainStoresBetweenBlocks) {
+CASE(Fences, PassPlainStoresBetweenBlocks, "LAU-5") {
   const perch::Device device;
   perch::Stream stream(device);
   perch::DeviceBuffer<std::uint32_t> words(device, 202);
@@ -113,7 +113,7 @@ struct Relay {
   }
 };
 
-TEST(Progress, AThreadMayWaitForAnotherWarpAndIfLanesAreIndependentForItsOwn) {
+CASE(Progress, AThreadMayWaitForAnotherWarpAndIfLanesAreIndependentForItsOwn, "HW-7") {
   const perch::Device device;
   perch::Stream stream(device);
   for (const unsigned threads : {128U, 2U}) {

@@ -65,6 +65,7 @@ bool unless_refused(std::uint64_t blocks, const Use& use) {
   const bool has_any = device.capabilities().clusters;
   EXPECT_TRUE(has_any ? refuses(Status::InvalidArgument, {"cluster", std::to_string(blocks)}, use)
                       : refuses(Status::Unsupported, {"`clusters` capability", "device memory"}, use));
+  if (!has_any) note_lack_of("clusters");
   return false;
 }
 
@@ -85,23 +86,23 @@ void expect_mingling(const LaunchConfig& config) {
   });
 }
 
-TEST(Clusters, OfOneBlockWorkOnEveryDevice) {
+CASE(Clusters, OfOneBlockWorkOnEveryDevice, "CLU-1") {
   EXPECT_EQ(perch::Device().capabilities().clusters, perch::Device().limits().max_cluster_size > 1);
   expect_mingling({{3, 2}, 40});
 }
 
-TEST(Clusters, ShareMemoryInThreeDimensions) {
+CASE(Clusters, ShareMemoryInThreeDimensions, "CLU-2") {
   expect_mingling({6, 40, 2});
   expect_mingling({{4, 2, 4}, {5, 3}, {2, 2, 2}});
   expect_mingling({{2, 6, 1}, 33, {1, 3, 1}});
 }
 
-TEST(Clusters, GoPastEightBlocksWhereTheDeviceAllows) {
+CASE(Clusters, GoPastEightBlocksWhereTheDeviceAllows, "CLU-2") {
   expect_mingling({32, 8, 16});
   expect_mingling({{4, 6}, 8, {4, 3}});
 }
 
-TEST(Clusters, WorkInAGraphAndUnderACeiling) {
+CASE(Clusters, WorkInAGraphAndUnderACeiling, "CLU-2") {
   expect_mingling({8, 32, 4}, [](perch::Stream& stream, const LaunchConfig& shape, const Mingle& mingle) {
     stream.replay(perch::Graph(perch::Device(), [&](perch::Stream& graph) { graph.launch(shape, mingle); }));
   });
@@ -153,7 +154,7 @@ struct Contend {
   }
 };
 
-TEST(Clusters, AtomicsOfEveryWidthReachEachBlock) {
+CASE(Clusters, AtomicsOfEveryWidthReachEachBlock, "CLU-3") {
   const perch::Device device;
   perch::Stream stream(device);
   const unsigned size = std::min(4U, device.limits().max_cluster_size);
@@ -172,7 +173,7 @@ TEST(Clusters, AtomicsOfEveryWidthReachEachBlock) {
   for (const Contend::Words& words : download(out, stream)) EXPECT_EQ(words.all(), expected.all());
 }
 
-TEST(Clusters, AnyOfTheirBlocksCanFailAMessage) {
+CASE(Clusters, AnyOfTheirBlocksCanFailAMessage, "CLU-4 MSG-9") {
   const std::uint32_t size = std::min(4U, perch::Device().limits().max_cluster_size);
   const auto kernel = spawn_stamper(small.with_grid_size(4).with_cluster_size(size));
   for (std::uint32_t block = 0; block < 4; ++block)
@@ -192,7 +193,7 @@ struct MingleAndCount {
   }
 };
 
-TEST(Clusters, CombineWithCooperativeLaunch) {
+CASE(Clusters, CombineWithCooperativeLaunch, "CLU-2") {
   const auto launch = [](perch::Stream& stream, const LaunchConfig& shape, const Mingle& mingle) {
     stream.launch_cooperative(shape, MingleAndCount{mingle});
   };
@@ -209,7 +210,7 @@ TEST(Clusters, CombineWithCooperativeLaunch) {
   });
 }
 
-TEST(Clusters, BadOnesAreRefusedByName) {
+CASE(Clusters, BadOnesAreRefusedByName, "CLU-5") {
   perch::Stream stream{perch::Device()};
   EXPECT_TRUE(refuses(Status::InvalidArgument, {"cluster_dim.y is 0"},
                       [&] { stream.launch({1, 1, {1, 0}}, Mingle{}); }));
@@ -244,7 +245,7 @@ struct Donate {
   }
 };
 
-TEST(Clusters, OfAMessageDrivenKernelEnterAndLeaveTogether) {
+CASE(Clusters, OfAMessageDrivenKernelEnterAndLeaveTogether, "CLU-4 LEA-1") {
   for (const std::uint32_t size : {1U, 3U}) {
     unless_refused(size, [&] {
       const auto options = LaunchOptions::multi_block(6, 8).with_cluster_size(size).with_shared_memory(4);

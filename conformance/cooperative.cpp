@@ -38,14 +38,14 @@ void expect_rotated(const LaunchConfig& config, std::uint64_t blocks, std::uint3
   EXPECT_EQ(download(words, stream), expected) << config;
 }
 
-TEST(Cooperative, TheGridBarrierOrdersEveryBlocksStores) {
+CASE(Cooperative, TheGridBarrierOrdersEveryBlocksStores, "GRD-1") {
   const std::uint64_t everywhere = perch::Device().info().multiprocessors;
   expect_rotated({everywhere, 70}, everywhere, rounds(20, 2000));
   expect_rotated({{2, 3, 2}, {5, 2}}, 12, rounds(20, 2000));
   expect_rotated({1, 33}, 1, 3);
 }
 
-TEST(Cooperative, TheLargestGridRunsAndAConfigCanAskForIt) {
+CASE(Cooperative, TheLargestGridRunsAndAConfigCanAskForIt, "GRD-2") {
   const LaunchConfig shape{.block_dim = rounds(4, 256)};
   const std::uint64_t most = perch::Device().max_grid_size<Rotate>(shape);
   EXPECT_GE(most, perch::Device().info().multiprocessors);
@@ -54,14 +54,14 @@ TEST(Cooperative, TheLargestGridRunsAndAConfigCanAskForIt) {
   expect_rotated({{perch::fill_device, 5}, shape.block_dim}, most / 5 * 5, 2);
 }
 
-TEST(Cooperative, SharedMemoryShrinksTheLargestGrid) {
+CASE(Cooperative, SharedMemoryShrinksTheLargestGrid, "GRD-2") {
   const perch::Device device;
   const std::size_t most_of_it = device.limits().max_shared_memory_per_block * 3 / 4;
   EXPECT_EQ(device.max_grid_size<Rotate>({.block_dim = 32, .shared_mem = most_of_it}),
             device.info().multiprocessors);
 }
 
-TEST(Cooperative, AGridThatIsTooLargeIsRefusedWithTheLargestThatFits) {
+CASE(Cooperative, AGridThatIsTooLargeIsRefusedWithTheLargestThatFits, "GRD-2") {
   const perch::Device device;
   perch::Stream stream(device);
   perch::DeviceBuffer<std::uint32_t> words(device, 2);
@@ -130,7 +130,7 @@ std::vector<Reduced> expected_totals(std::uint32_t blocks, std::uint32_t threads
   return expected;
 }
 
-TEST(Cooperative, ReductionsKeepTheirOrderInAnyShape) {
+CASE(Cooperative, ReductionsKeepTheirOrderInAnyShape, "GRD-3 LAU-3") {
   const perch::Device device;
   perch::Stream stream(device);
   // More blocks than a block has threads, and fewer; whole warps, and a last one of a single lane.
@@ -143,7 +143,7 @@ TEST(Cooperative, ReductionsKeepTheirOrderInAnyShape) {
   }
 }
 
-TEST(Cooperative, LaunchesOnSeveralStreamsDoNotMixTheirReductions) {
+CASE(Cooperative, LaunchesOnSeveralStreamsDoNotMixTheirReductions, "GRD-3") {
   const perch::Device device;
   in_parallel(3, [&](unsigned index) {
     perch::Stream stream(device);
@@ -156,7 +156,7 @@ TEST(Cooperative, LaunchesOnSeveralStreamsDoNotMixTheirReductions) {
   });
 }
 
-TEST(Cooperative, AGridThatFillsTheDeviceRunsBesideResidentKernels) {
+CASE(Cooperative, AGridThatFillsTheDeviceRunsBesideResidentKernels, "GRD-2 HW-9") {
   const auto first = spawn_stamper(small.with_cooperative(), "first");
   const auto second = spawn_stamper(small, "second");
   const LaunchConfig config{perch::fill_device, rounds(4, 512)};

@@ -73,7 +73,7 @@ class Extents : public testing::Test {
   }
 };
 
-TEST_F(Extents, OneGraphServesLargeSmallZeroAndLargeAgainAsExactLaunchesDo) {
+CASE_F(Extents, OneGraphServesLargeSmallZeroAndLargeAgainAsExactLaunchesDo, "LAU-7") {
   const perch::Graph graph(device, [&](perch::Stream& recording) {
     recording.copy(wanted, live);
     recording.launch(ceiling, shape, sign);
@@ -87,7 +87,7 @@ TEST_F(Extents, OneGraphServesLargeSmallZeroAndLargeAgainAsExactLaunchesDo) {
   }
 }
 
-TEST_F(Extents, PastTheCeilingNothingRunsAndTheHostIsToldOnce) {
+CASE_F(Extents, PastTheCeilingNothingRunsAndTheHostIsToldOnce, "LAU-9") {
   const std::string limit = "ceiling is " + std::to_string(most);
   for (const std::uint64_t count : {most + 1, ~std::uint64_t{0}}) {
     set_live(count);
@@ -103,7 +103,7 @@ TEST_F(Extents, PastTheCeilingNothingRunsAndTheHostIsToldOnce) {
   EXPECT_TRUE(take_output() == expected(5));
 }
 
-TEST_F(Extents, EveryWayToWaitReportsIt) {
+CASE_F(Extents, EveryWayToWaitReportsIt, "LAU-9") {
   set_live(1);
   const LaunchExtent none = LaunchExtent::ceiling(0, live.data());
   const std::vector<std::function<void()>> waits{
@@ -119,7 +119,7 @@ TEST_F(Extents, EveryWayToWaitReportsIt) {
   EXPECT_NE(testing::internal::GetCapturedStderr().find("ceiling is 0"), std::string::npos);
 }
 
-TEST_F(Extents, ItIsReportedToTheStreamThatRanItAndToNoOther) {
+CASE_F(Extents, ItIsReportedToTheStreamThatRanItAndToNoOther, "LAU-9") {
   perch::Stream other(device);
   const auto record = [&](perch::Stream& recording) { recording.launch(ceiling, shape, sign); };
   const perch::Graph graph(device, record);
@@ -167,7 +167,7 @@ struct Tell {
   }
 };
 
-TEST_F(Extents, AnEarlierLaunchCanWriteTheLiveExtent) {
+CASE_F(Extents, AnEarlierLaunchCanWriteTheLiveExtent, "LAU-7") {
   perch::DeviceBuffer<std::uint32_t> count(device, 1);
   set_live(1000);
   stream.launch(ceiling, Sift{count.data()});
@@ -178,12 +178,12 @@ TEST_F(Extents, AnEarlierLaunchCanWriteTheLiveExtent) {
   EXPECT_EQ(told[1], 10U);
 }
 
-TEST_F(Extents, TheDeviceDerivesWhatTheHostWould) {
+CASE_F(Extents, TheDeviceDerivesWhatTheHostWould, "LAU-8") {
   using Derive = LaunchExtent (LaunchExtent::*)(std::uint64_t) const;
   const std::array<Derive, 5> derivations{&LaunchExtent::div_floor, &LaunchExtent::div_ceil,
                                           &LaunchExtent::times, &LaunchExtent::plus, &LaunchExtent::at_most};
   perch::CoherentBuffer<std::uint64_t> told(device, 2);
-  std::mt19937 random(4);
+  std::mt19937 random(seed() + 4);
   for (int round = 0; round < 100; ++round) {
     const std::uint64_t count = random() % 21;
     LaunchExtent exact = LaunchExtent::exact(count);
@@ -203,13 +203,13 @@ TEST_F(Extents, TheDeviceDerivesWhatTheHostWould) {
   }
 }
 
-TEST_F(Extents, AVastCeilingCostsOnlyItsLiveExtent) {
+CASE_F(Extents, AVastCeilingCostsOnlyItsLiveExtent, "LAU-10") {
   set_live(700);
   stream.launch(LaunchExtent::ceiling(std::uint64_t{1} << 62U, live.data()), Tell{out.data(), ceiling});
   EXPECT_EQ(take_output()[0], 700U);
 }
 
-TEST_F(Extents, BadOnesAreRefusedByName) {
+CASE_F(Extents, BadOnesAreRefusedByName, "LAU-8") {
   const std::uint64_t huge = ~std::uint64_t{0};
   EXPECT_TRUE(refuses(Status::InvalidArgument, {"grid_dim.x is 4", "left at 1"},
                       [&] { stream.launch(ceiling, {4, 8}, sign); }));
@@ -223,10 +223,10 @@ TEST_F(Extents, BadOnesAreRefusedByName) {
 
 struct Tally {
   std::uint8_t* visits;
-  std::uint64_t count;
+  std::uint64_t count, first;
 
   PERCH_DEVICE void operator()(perch::LaunchContext& ctx) const {
-    if (ctx.global_rank() < count) ++visits[ctx.global_rank()];
+    if (ctx.global_rank() - first < count) ++visits[ctx.global_rank() - first];
   }
 };
 
@@ -247,17 +247,22 @@ struct Audit {
 };
 
 // The reference would take many minutes over 2^32 threads, so there this checks only the method.
-TEST_F(Extents, ALaunchOverMoreThan2To32ElementsVisitsEachOnce) {
+CASE_F(Extents, ALaunchOverMoreThan2To32ElementsVisitsEachOnce, "LAU-1") {
   const std::uint64_t count = (std::uint64_t{1} << rounds(14, 32)) + 1001;
-  if (device.info().memory_bytes < 2 * count) GTEST_SKIP() << "the device has too little memory";
-  perch::DeviceBuffer<std::uint8_t> visits(device, count + 1);
   set_live(count);
-  const Tally tally{visits.data(), count};
-  stream.launch(LaunchConfig::for_num_elems(count), tally);
-  stream.launch(LaunchExtent::exact(count), {.block_dim = 1}, tally);
-  stream.launch(LaunchExtent::ceiling(2 * count, live.data()), tally);
-  stream.launch({perch::fill_device, 64}, Audit{visits.data(), count + 1, 3, out.data()});
-  EXPECT_EQ(take_output()[0], count);
+  // A small device tallies a part at a time.
+  const std::uint64_t window = device.info().memory_bytes / 2;
+  for (std::uint64_t first = 0; first < count; first += window) {
+    const std::uint64_t part = std::min(window, count - first);
+    perch::DeviceBuffer<std::uint8_t> visits(device, part + 1);
+    perch::DeviceBuffer<std::uint64_t> found(device, 1);
+    const Tally tally{visits.data(), part, first};
+    stream.launch(LaunchConfig::for_num_elems(count), tally);
+    stream.launch(LaunchExtent::exact(count), {.block_dim = 1}, tally);
+    stream.launch(LaunchExtent::ceiling(2 * count, live.data()), tally);
+    stream.launch({perch::fill_device, 64}, Audit{visits.data(), part + 1, 3, found.data()});
+    EXPECT_EQ(download(found, stream).at(0), part);
+  }
 }
 
 }  // namespace

@@ -1,5 +1,10 @@
 // Faults, and the end of the process. Each case has a process of its own.
+#include <unistd.h>
+
+#include <csignal>
 #include <cstdlib>
+#include <filesystem>
+#include <fstream>
 #include <optional>
 
 #include "support.hpp"
@@ -66,15 +71,15 @@ void expect_a_fault_to_wake_every_waiter(const LaunchOptions& options) {
   EXPECT_EQ(full.terminate().size(), 1U);
 }
 
-TEST(Faults, WakeEveryWaiterAndHandBackWhatIsInDoubt) {
+CASE(Faults, WakeEveryWaiterAndHandBackWhatIsInDoubt, "FLT-1") {
   in_own_process([] { expect_a_fault_to_wake_every_waiter(small); });
 }
 
-TEST(Faults, AreFoundLongBeforeALeaseEnds) {
+CASE(Faults, AreFoundLongBeforeALeaseEnds, "FLT-1") {
   in_own_process([] { expect_a_fault_to_wake_every_waiter(small.with_lease(1h)); });
 }
 
-TEST(Faults, ReachAKernelThatIsNotOnTheCard) {
+CASE(Faults, ReachAKernelThatIsNotOnTheCard, "FLT-1") {
   in_own_process([] {
     const auto kernel = spawn_stamper(small.without_auto_activate());
     expect_a_trap_to_lose_the_device();
@@ -82,7 +87,7 @@ TEST(Faults, ReachAKernelThatIsNotOnTheCard) {
   });
 }
 
-TEST(Faults, InAnOrdinaryKernelReachTheStreamAndTheResidents) {
+CASE(Faults, InAnOrdinaryKernelReachTheStreamAndTheResidents, "FLT-1") {
   in_own_process([] {
     const auto kernel = spawn_stamper();
     expect_a_trap_to_lose_the_device();
@@ -105,7 +110,7 @@ constexpr LaunchOptions lasting = small.with_lease(1h);
   std::exit(answered ? 42 : 1);  // NOLINT(concurrency-mt-unsafe)
 }
 
-TEST(Exit, IsPromptWithKernelsLive) {
+CASE(Exit, IsPromptWithKernelsLive, "FLT-2") {
   EXPECT_EXIT(exit_with_kernels_live(), testing::ExitedWithCode(42), "");
 }
 
@@ -115,22 +120,68 @@ void throw_with_a_kernel_live() {
   throw std::logic_error("thrown past a kernel");
 }
 
-TEST(Exit, AnExceptionUnwindsPastALiveKernel) {
+CASE(Exit, AnExceptionUnwindsPastALiveKernel, "FLT-2") {
   EXPECT_THROW(throw_with_a_kernel_live(), std::logic_error);
   EXPECT_EQ(spawn_stamper().call(1U), (Stamp{1, 0, 0}));
 }
 
-TEST(Exit, AnUncaughtExceptionEndsTheProcess) {
+CASE(Exit, AnUncaughtExceptionEndsTheProcess, "FLT-2") {
   EXPECT_DEATH(std::thread(throw_with_a_kernel_live).join(), "thrown past a kernel");
+}
+
+struct CountBlocks {
+  std::uint64_t* blocks;
+
+  PERCH_DEVICE void operator()(perch::GridContext& ctx) const {
+    ctx.sync_grid();
+    if (ctx.thread_rank() == 0) perch::AtomicRef(*blocks).fetch_add(1);
+  }
+};
+
+// Leaves the time of its death in a file.
+void die_busy(const std::filesystem::path& file, std::size_t bytes) {
+  const perch::Device device;
+  const perch::DeviceBuffer<std::byte> hoard(device, bytes);
+  const auto kernel = spawn_stamper(lasting.with_grid_size(device.info().multiprocessors));
+  const std::jthread traffic([&] {
+    for (;;) kernel.call(1U);
+  });
+  eventually([&] { return kernel.metrics().handled > 1000; });
+  std::ofstream(file) << std::chrono::steady_clock::now().time_since_epoch().count();
+  std::raise(SIGKILL);
+}
+
+CASE(Exit, AKilledProcessLeavesTheDeviceFree, "FLT-3") {
+  const perch::Device device;
+  perch::Stream stream(device);
+  perch::DeviceBuffer<std::uint64_t> blocks(device, 1);
+  // Two of these do not fit a GPU.
+  const std::size_t bytes = device.info().memory_bytes / 1000 * rounds(1, 501);
+  const auto file = std::filesystem::temp_directory_path() / ("perch-killed-" + std::to_string(getpgrp()));
+  EXPECT_EXIT(die_busy(file, bytes), testing::KilledBySignal(SIGKILL), "");
+
+  ASSERT_TRUE(eventually([&] {
+    return !refuses(Status::OutOfMemory, {}, [&] { return perch::DeviceBuffer<std::byte>(device, bytes); });
+  }));
+  const LaunchConfig all{perch::fill_device, 32};
+  stream.launch_cooperative(all, CountBlocks{blocks.data()});
+  EXPECT_EQ(download(blocks, stream).at(0), device.max_grid_size<CountBlocks>(all));
+  std::chrono::steady_clock::rep died = 0;
+  EXPECT_TRUE(std::ifstream(file) >> died);
+  RecordProperty("free_after_ms", std::to_string((std::chrono::steady_clock::now().time_since_epoch() -
+                                                  std::chrono::steady_clock::duration(died)) /
+                                                 1ms));
+  std::filesystem::remove(file);
 }
 
 struct Nothing {
   PERCH_DEVICE void operator()(perch::LaunchContext& /*ctx*/) const {}
 };
 
-TEST(Overruns, HoldUpAFirstLaunchButNotAFreeOrAnotherKernel) {
-  if (perch::Device().limits().max_resident_kernels <= 4)
-    GTEST_SKIP() << "another kernel may be queued behind this one";
+// Then another kernel may be queued behind one that is stuck, and goes on only once that does.
+bool shares_hardware_queues() { return perch::Device().limits().max_resident_kernels <= 4; }
+
+CASE(Overruns, HoldUpAFirstLaunchButNotAFreeOrAnotherKernel, "LEA-7") {
   in_own_process([] {
     const perch::Device device;
     Gate gate;
@@ -141,19 +192,18 @@ TEST(Overruns, HoldUpAFirstLaunchButNotAFreeOrAnotherKernel) {
     std::this_thread::sleep_for(60ms);
     stuck.send(1U);
     ASSERT_TRUE(gate.await_arrival());
+    if (shares_hardware_queues()) gate.open();
     buffer.reset();
     auto first_launch = std::async(std::launch::async, [&] { perch::Stream(device).launch({}, Nothing{}); });
     std::this_thread::sleep_for(50ms);
     EXPECT_EQ(healthy.call_for(1U, ample / 2).status(), Status::Ok);
-    EXPECT_EQ(stuck.metrics().handled, 0U);
+    EXPECT_TRUE(shares_hardware_queues() || stuck.metrics().handled == 0);
     gate.open();
     first_launch.get();
   });
 }
 
-TEST(Exit, AHandlerThatWillNotReturnHoldsUpNeitherDestructorsNorOtherKernels) {
-  if (perch::Device().limits().max_resident_kernels == 1)
-    GTEST_SKIP() << "launches block, and so does the driver";
+CASE(Exit, AHandlerThatWillNotReturnHoldsUpNeitherDestructorsNorOtherKernels, "LEA-7 LIF-5") {
   in_own_process([] {
     const perch::Device device;
     Gate gate;
@@ -165,13 +215,13 @@ TEST(Exit, AHandlerThatWillNotReturnHoldsUpNeitherDestructorsNorOtherKernels) {
       const auto stuck = device.spawn("stuck", gate.handler(), small.with_mode(KernelMode::EventDriven));
       stuck.send(1U);
       EXPECT_TRUE(gate.await_arrival());
+      if (launches_block()) gate.open();
     }
-    EXPECT_NE(testing::internal::GetCapturedStderr().find("'stuck' has not left the card"),
-              std::string::npos);
-    // Where kernels share a few hardware queues, this one may be behind the stuck one.
-    if (device.limits().max_resident_kernels > 4) {
-      EXPECT_EQ(healthy.call_for(1U, ample / 2).status(), Status::Ok);
-    }
+    EXPECT_EQ(
+        testing::internal::GetCapturedStderr().find("'stuck' has not left the card") == std::string::npos,
+        launches_block());
+    if (shares_hardware_queues()) gate.open();
+    EXPECT_EQ(healthy.call_for(1U, ample / 2).status(), Status::Ok);
     gate.open();
     // Once it has left, its name is free.
     EXPECT_TRUE(eventually(

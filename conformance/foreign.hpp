@@ -34,7 +34,15 @@ std::shared_ptr<std::remove_pointer_t<perch::NativeStream>> foreign_stream();
 std::function<void()> foreign_graph(perch::NativeStream stream,
                                     const std::function<void(perch::NativeStream)>& enqueue);
 
-// Hides every device from a process that is started with this variable set to -1, or null if nothing can.
-const char* device_hiding_variable();
+// What the program needs to know of the vendor, to pick a device and to say what a run was made with.
+struct Vendor {
+  // Lists the devices that a process sees, so -1 hides them all. It is null where no GPU is needed.
+  const char* visible_devices_variable;
+  std::vector<const char*> setting_variables;  // Those that change how kernels run.
+  std::string toolkit_version;
+  std::string (*driver_version)();
+  std::size_t (*device_bytes_in_use)();  // By any process.
+};
+Vendor vendor();
 
 }  // namespace conformance

@@ -42,7 +42,7 @@ class Graphs : public testing::Test {
   }
 };
 
-TEST_F(Graphs, RunNothingUntilReplayedAndThenEverythingInOrder) {
+CASE_F(Graphs, RunNothingUntilReplayedAndThenEverythingInOrder, "STR-3") {
   perch::PinnedBuffer<std::uint64_t> in(device, 1);
   std::vector<std::uint64_t> out(1);
   const perch::Graph graph(device, [&](perch::Stream& recording) {
@@ -64,7 +64,7 @@ TEST_F(Graphs, RunNothingUntilReplayedAndThenEverythingInOrder) {
   }
 }
 
-TEST_F(Graphs, KeepTheirPlaceInAStream) {
+CASE_F(Graphs, KeepTheirPlaceInAStream, "STR-3") {
   const perch::Graph empty(device, [](perch::Stream&) {});
   std::optional<perch::Graph> graph;
   graph.emplace(device, [&](perch::Stream& recording) { recording.launch({}, Digit{word.data(), 7}); });
@@ -87,7 +87,7 @@ struct Bump {
   }
 };
 
-TEST_F(Graphs, ReplaysFromSeveralStreamsAndThreadsNeverOverlap) {
+CASE_F(Graphs, ReplaysFromSeveralStreamsAndThreadsNeverOverlap, "STR-4") {
   const perch::Graph graph(device,
                            [&](perch::Stream& recording) { recording.launch({}, Bump{word.data()}); });
   in_parallel(3, [&](unsigned) {
@@ -97,7 +97,7 @@ TEST_F(Graphs, ReplaysFromSeveralStreamsAndThreadsNeverOverlap) {
   EXPECT_EQ(take_word(), 150U);
 }
 
-TEST_F(Graphs, RecordingDisturbsNoOtherCodeAndNoResidentKernel) {
+CASE_F(Graphs, RecordingDisturbsNoOtherCodeAndNoResidentKernel, "STR-5") {
   const auto kernel = spawn_stamper();
   const perch::Graph graph(device, [&](perch::Stream& recording) {
     recording.launch({}, Digit{word.data(), 4});
@@ -109,8 +109,7 @@ TEST_F(Graphs, RecordingDisturbsNoOtherCodeAndNoResidentKernel) {
   EXPECT_EQ(take_word(), 45U);
 }
 
-TEST_F(Graphs, DestroyingOneOrItsStreamWaitsForNoOtherStream) {
-  if (device.limits().max_resident_kernels == 1) GTEST_SKIP() << "launches block here";
+CASE_F(Graphs, DestroyingOneOrItsStreamWaitsForNoOtherStream, "STR-5") {
   perch::CoherentBuffer<std::uint64_t> live(device, 1);
   const auto record = [&](perch::Stream& to) {
     to.launch_cooperative({3, 8}, BlocksDigit{word.data()});
@@ -123,16 +122,17 @@ TEST_F(Graphs, DestroyingOneOrItsStreamWaitsForNoOtherStream) {
   own->synchronize();
 
   Gate gate;
+  if (launches_block()) gate.open();
   stream.launch({}, gate.handler());
   ASSERT_TRUE(gate.await_arrival());
   graph.reset();
   own.reset();
-  EXPECT_FALSE(stream.done());
+  EXPECT_EQ(stream.done(), launches_block());
   gate.open();
   EXPECT_EQ(take_word(), 33U);
 }
 
-TEST_F(Graphs, MistakesAreRefusedByName) {
+CASE_F(Graphs, MistakesAreRefusedByName, "STR-6") {
   const perch::Graph inner(device, [](perch::Stream&) {});
   const perch::Event event = stream.record();
   const std::vector<std::pair<std::string, std::function<void(perch::Stream&)>>> mistakes{
@@ -159,7 +159,7 @@ TEST_F(Graphs, MistakesAreRefusedByName) {
   EXPECT_TRUE(refuses(Status::InvalidState, {"moved from"}, [&] { stream.replay(graph); }));
 }
 
-TEST_F(Graphs, AStreamOfTheApplicationsCanBeBorrowed) {
+CASE_F(Graphs, AStreamOfTheApplicationsCanBeBorrowed, "STR-7") {
   const std::shared_ptr<std::remove_pointer_t<perch::NativeStream>> native = foreign_stream();
   perch::CoherentBuffer<std::uint64_t> live(device, 1);
   live[0] = 1;
@@ -171,7 +171,7 @@ TEST_F(Graphs, AStreamOfTheApplicationsCanBeBorrowed) {
   EXPECT_EQ(take_word(), 13U);
 }
 
-TEST_F(Graphs, ABorrowedStreamIsTheSameQueue) {
+CASE_F(Graphs, ABorrowedStreamIsTheSameQueue, "STR-7") {
   stream.launch({}, Digit{word.data(), 1});
   perch::Stream::borrow(device, stream.native()).launch({}, Digit{word.data(), 2});
   stream.launch({}, Digit{word.data(), 3});
@@ -181,7 +181,7 @@ TEST_F(Graphs, ABorrowedStreamIsTheSameQueue) {
 
 struct NeverLaunchedBefore : Digit {};
 
-TEST_F(Graphs, LaunchesWorkInsideTheApplicationsOwnCapture) {
+CASE_F(Graphs, LaunchesWorkInsideTheApplicationsOwnCapture, "STR-8") {
   const auto kernel = spawn_stamper();
   perch::CoherentBuffer<std::uint64_t> live(device, 1);
   const perch::Graph graph(device, [](perch::Stream&) {});
@@ -195,6 +195,7 @@ TEST_F(Graphs, LaunchesWorkInsideTheApplicationsOwnCapture) {
       cooperate();
     } else {
       EXPECT_TRUE(refuses(Status::Unsupported, {"`cooperative_capture`", "perch::Graph"}, cooperate));
+      note_lack_of("cooperative_capture");
       borrowed.launch({}, Digit{word.data(), 3});
     }
     EXPECT_TRUE(refuses(Status::InvalidState, {"capture"}, [&] { borrowed.replay(graph); }));

@@ -51,7 +51,7 @@ std::uint32_t expect_polls(const perch::Kernel<Poll>& kernel, std::uint32_t turn
   return turn + 5;
 }
 
-TEST(GridScope, TheWholeGridHandlesEachMessage) {
+CASE(GridScope, TheWholeGridHandlesEachMessage, "GRD-4") {
   for (const LaunchOptions& options :
        {few_blocks, LaunchOptions::single_block(70), LaunchOptions::multi_block(5, 3),
         few_blocks.with_mode(KernelMode::EventDriven)}) {
@@ -65,7 +65,7 @@ TEST(GridScope, TheWholeGridHandlesEachMessage) {
   }
 }
 
-TEST(GridScope, AnyBlockCanFailAMessage) {
+CASE(GridScope, AnyBlockCanFailAMessage, "GRD-4") {
   const auto kernel = perch::Device().spawn("poll", Poll{}, few_blocks);
   EXPECT_EQ(kernel.call_for(fail_with + 9, ample).handler_code(), 9U);
   kernel.send_batch(std::array{fail_with + 4, 1U});
@@ -74,7 +74,7 @@ TEST(GridScope, AnyBlockCanFailAMessage) {
   EXPECT_EQ(kernel.metrics().failed, 2U);
 }
 
-TEST(GridScope, AllBlocksLeaveTogetherAndNothingIsLost) {
+CASE(GridScope, AllBlocksLeaveTogetherAndNothingIsLost, "GRD-5") {
   const std::uint64_t blocks = rounds(3, perch::Device().info().multiprocessors);
   for (const auto lease : {1ns, 100'000ns}) {
     const auto kernel =
@@ -84,7 +84,7 @@ TEST(GridScope, AllBlocksLeaveTogetherAndNothingIsLost) {
   }
 }
 
-TEST(GridScope, FillsTheDeviceAndRefusesMore) {
+CASE(GridScope, FillsTheDeviceAndRefusesMore, "GRD-2") {
   const perch::Device device;
   const LaunchOptions shape =
       small.with_shared_memory(device.limits().max_shared_memory_per_block / 3).with_cooperative();
@@ -102,7 +102,7 @@ TEST(GridScope, FillsTheDeviceAndRefusesMore) {
   }
 }
 
-TEST(GridScope, RunsAsOneClusterOrSeveral) {
+CASE(GridScope, RunsAsOneClusterOrSeveral, "CLU-2 GRD-4") {
   for (const std::size_t size : {2U, 4U}) {
     const auto spawn = [&] {
       return perch::Device().spawn("poll", Poll{}, LaunchOptions::multi_block(4, 32).with_cluster_size(size));
@@ -111,11 +111,12 @@ TEST(GridScope, RunsAsOneClusterOrSeveral) {
       expect_polls(spawn(), 0);
     } else {
       EXPECT_TRUE(refuses(Status::Unsupported, {"cluster_size", "`clusters`"}, spawn));
+      note_lack_of("clusters");
     }
   }
 }
 
-TEST(GridScope, HasOnePairOfQueuesAndHandsBackWhatIsLeft) {
+CASE(GridScope, HasOnePairOfQueuesAndHandsBackWhatIsLeft, "GRD-4 LIF-3") {
   const auto kernel = perch::Device().spawn("poll", Poll{}, few_blocks.without_auto_activate());
   EXPECT_TRUE(refuses(Status::InvalidArgument, {"block is 1", "grid scope"}, [&] { kernel.send_to(1, 0U); }));
   kernel.send_to(0, 5U);
@@ -125,7 +126,7 @@ TEST(GridScope, HasOnePairOfQueuesAndHandsBackWhatIsLeft) {
   EXPECT_EQ(std::pair(left[0].message, left[1].message), std::pair(5U, 6U));
 }
 
-TEST(GridScope, TwoCooperativeKernelsBothMakeProgress) {
+CASE(GridScope, TwoCooperativeKernelsBothMakeProgress, "GRD-6") {
   const perch::Device device;
   const auto first = device.spawn("first", Poll{}, few_blocks);
   const auto second = device.spawn("second", Poll{}, few_blocks);
@@ -141,7 +142,7 @@ TEST(GridScope, TwoCooperativeKernelsBothMakeProgress) {
   });
 }
 
-TEST(GridScope, AnUnlimitedLeaseIsRefusedWhereCooperativeKernelsTakeTurns) {
+CASE(GridScope, AnUnlimitedLeaseIsRefusedWhereCooperativeKernelsTakeTurns, "GRD-6 LEA-6") {
   const perch::Device device;
   const auto first = device.spawn("first", Poll{}, few_blocks);
   const auto spawn = [&] { return device.spawn("second", Poll{}, few_blocks.with_lease(perch::forever)); };
@@ -194,7 +195,7 @@ struct Spread {
   }
 };
 
-TEST(GridScope, CarriesRunsLargeValuesAndOrderingToEveryBlock) {
+CASE(GridScope, CarriesRunsLargeValuesAndOrderingToEveryBlock, "GRD-4 MSG-11 MSG-13") {
   const perch::Device device;
   perch::DeviceBuffer<std::uint32_t> scratch(device, 1000);
   perch::CoherentBuffer<std::uint32_t> coherent(device, 96);

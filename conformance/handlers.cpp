@@ -44,7 +44,7 @@ class Scopes : public testing::Test {};
 using Signers = testing::Types<Sign<Scope::Thread>, Sign<Scope::Warp>, Sign<Scope::Block>>;
 TYPED_TEST_SUITE(Scopes, Signers, );
 
-TYPED_TEST(Scopes, OneWholeGroupHandlesEachMessage) {
+TYPED_CASE(Scopes, OneWholeGroupHandlesEachMessage, "MSG-12") {
   constexpr std::uint32_t count = 700;
   constexpr std::uint32_t threads = 150;
   const perch::Device device;
@@ -71,8 +71,8 @@ TYPED_TEST(Scopes, OneWholeGroupHandlesEachMessage) {
   }
 }
 
-TYPED_TEST(Scopes, TheLeadersRunIsTheReply) {
-  std::mt19937 random(5);
+TYPED_CASE(Scopes, TheLeadersRunIsTheReply, "MSG-12") {
+  std::mt19937 random(seed() + 5);
   for (const std::size_t longest : {200U, 1000U}) {
     const auto kernel = perch::Device().spawn(
         "sign", TypeParam{},
@@ -128,7 +128,7 @@ Array counted_from(unsigned first) {
   return array;
 }
 
-TEST(Types, EachHasItsOwnReplyOrNone) {
+CASE(Types, EachHasItsOwnReplyOrNone, "MSG-10") {
   const auto kernel = perch::Device().spawn("account", Account{}, small.with_queue_capacity(7));
   for (unsigned lap = 1; lap <= 20; ++lap) {
     kernel.send(Add{2});
@@ -142,7 +142,7 @@ TEST(Types, EachHasItsOwnReplyOrNone) {
   EXPECT_EQ(kernel.try_receive().status(), Status::NoReply);
 }
 
-TEST(Types, RepliesOfDifferentTypesKeepTheirOrder) {
+CASE(Types, RepliesOfDifferentTypesKeepTheirOrder, "MSG-10 MSG-2") {
   const auto kernel = perch::Device().spawn("account", Account{}, small.with_queue_capacity(7));
   for (unsigned lap = 1; lap <= 20; ++lap) {
     kernel.deactivate();
@@ -163,7 +163,7 @@ TEST(Types, RepliesOfDifferentTypesKeepTheirOrder) {
   }
 }
 
-TEST(Types, AMessageWithNoReplyNeedsNoReceiverAndCanStillFail) {
+CASE(Types, AMessageWithNoReplyNeedsNoReceiverAndCanStillFail, "MSG-10 MSG-9") {
   const auto kernel = perch::Device().spawn("account", Account{}, small.with_queue_capacity(4));
   kernel.send_batch(std::vector<Add>(500, Add{1}));
   kernel.send(Add{-1});
@@ -172,7 +172,7 @@ TEST(Types, AMessageWithNoReplyNeedsNoReceiverAndCanStillFail) {
   EXPECT_EQ(kernel.call(Total{}), 500);
 }
 
-TEST(Types, UnhandledMessagesComeBackWithTheirTypes) {
+CASE(Types, UnhandledMessagesComeBackWithTheirTypes, "MSG-10 LIF-3") {
   const auto kernel = perch::Device().spawn("account", Account{}, small.without_auto_activate());
   kernel.send(Add{8});
   kernel.send(std::vector{1.0, 2.0});
@@ -203,7 +203,7 @@ void expect_echoes() {
   }
 }
 
-TEST(Types, OfOddSizesComeBackWhole) { expect_echoes<1, 6, 7, 9, 13, 19, 63, 64, 65>(); }
+CASE(Types, OfOddSizesComeBackWhole, "MSG-1") { expect_echoes<1, 6, 7, 9, 13, 19, 63, 64, 65>(); }
 
 // ---- Runs ----
 
@@ -248,8 +248,8 @@ class Runs : public testing::Test {};
 using Inverters = testing::Types<Inverter, Invert<perch::Ordering::MessageOnly>>;
 TYPED_TEST_SUITE(Runs, Inverters, );
 
-TYPED_TEST(Runs, OfMixedLengthsWrapTheRings) {
-  std::mt19937 random(6);
+TYPED_CASE(Runs, OfMixedLengthsWrapTheRings, "MSG-11") {
+  std::mt19937 random(seed() + 6);
   const auto kernel =
       perch::Device().spawn("invert", TypeParam{}, small.with_queue_capacity(3).with_max_message_size(300));
   for (std::uint32_t round = 0; round < rounds(400, 20'000); ++round) {
@@ -263,8 +263,8 @@ TYPED_TEST(Runs, OfMixedLengthsWrapTheRings) {
   }
 }
 
-TEST(Runs64KiB, GoBothWaysWhole) {
-  std::mt19937 random(7);
+CASE(Runs64KiB, GoBothWaysWhole, "MSG-11") {
+  std::mt19937 random(seed() + 7);
   const auto kernel =
       perch::Device().spawn("invert", Inverter{}, small.with_queue_capacity(2).with_max_message_size(65536));
   for (const std::size_t length : {65536U, 0U, 65535U, 1U, 65536U}) {
@@ -275,8 +275,8 @@ TEST(Runs64KiB, GoBothWaysWhole) {
 
 // A transport that tags words with part of a count must not take a word from one whole period ago for a new
 // one.
-TEST(Tags, AWordLeftByALongMessageNeverPassesForANewOne) {
-  std::mt19937 random(8);
+CASE(Tags, AWordLeftByALongMessageNeverPassesForANewOne, "MSG-1") {
+  std::mt19937 random(seed() + 8);
   const auto kernel = perch::Device().spawn(
       "invert", Inverter{},
       LaunchOptions::single_block(16).with_max_message_size(64).with_queue_capacity(70'000));
@@ -292,7 +292,7 @@ TEST(Tags, AWordLeftByALongMessageNeverPassesForANewOne) {
   }
 }
 
-TEST(Replies, MayStartAnywhereInTheirBufferButNotPassItsEnd) {
+CASE(Replies, MayStartAnywhereInTheirBufferButNotPassItsEnd, "MSG-11") {
   const auto kernel = perch::Device().spawn("invert", Inverter{}, small);
   EXPECT_EQ(kernel.options().max_message_size, 1024U);
   EXPECT_EQ(kernel.call(Skip{3}), counting<std::uint8_t>(197, 3));
@@ -303,7 +303,7 @@ TEST(Replies, MayStartAnywhereInTheirBufferButNotPassItsEnd) {
   EXPECT_EQ(kernel.call(Skip{200}), Bytes());
 }
 
-TEST(InPlace, MessagesAreWrittenAndReadInTheQueue) {
+CASE(InPlace, MessagesAreWrittenAndReadInTheQueue, "MSG-7") {
   const auto kernel =
       perch::Device().spawn("invert", Inverter{}, small.with_max_message_size(5000).with_queue_capacity(1));
   const auto write = [](std::span<std::uint8_t> run) { std::iota(run.begin(), run.end(), std::uint8_t{9}); };
@@ -320,7 +320,7 @@ TEST(InPlace, MessagesAreWrittenAndReadInTheQueue) {
   EXPECT_EQ(kernel.receive_in_place_for<std::uint8_t>(keep, 1ms).status, Status::Timeout);
 }
 
-TEST(InPlace, ACallbackThatThrowsOrReentersLosesNothing) {
+CASE(InPlace, ACallbackThatThrowsOrReentersLosesNothing, "MSG-7") {
   const auto kernel = perch::Device().spawn("invert", Inverter{}, small);
   const auto resend = [&](std::span<std::uint8_t> /*run*/) { kernel.send(Tick{}); };
   const auto reread = [&](std::span<const std::uint8_t> /*run*/) { kernel.receive(); };
@@ -333,7 +333,7 @@ TEST(InPlace, ACallbackThatThrowsOrReentersLosesNothing) {
   EXPECT_EQ(kernel.receive(), Bytes{254});
 }
 
-TEST(Oversize, AMessageIsRefusedByNameAndNothingIsQueued) {
+CASE(Oversize, AMessageIsRefusedByNameAndNothingIsQueued, "MSG-11") {
   const auto kernel = perch::Device().spawn("invert", Inverter{}, small.with_max_message_size(300));
   EXPECT_TRUE(refuses(Status::MessageTooLarge, {"301 bytes", "max_message_size is 300"},
                       [&] { kernel.send(Bytes(301)); }));
@@ -367,7 +367,7 @@ struct Cached {
   }
 };
 
-TEST(Hooks, CarrySharedMemoryAcrossLeases) {
+CASE(Hooks, CarrySharedMemoryAcrossLeases, "LEA-1") {
   const perch::Device device;
   perch::DeviceBuffer<std::uint32_t> home(device, 96);
   const auto kernel =

@@ -17,7 +17,7 @@ class K2k : public K2kCase, public testing::WithParamInterface<Weather> {
 };
 INSTANTIATE_TEST_SUITE_P(Weathers, K2k, testing::ValuesIn(weathers), testing::PrintToStringParamName());
 
-TEST_P(K2k, ManySendersReachOneInboxOnceEachAndInOrder) {
+CASE_P(K2k, ManySendersReachOneInboxOnceEachAndInOrder, "K2K-1 K2K-16") {
   const std::uint32_t count = rounds(40, 2000);
   const auto sink = device.spawn("sink", Sink{}, in_weather(tiny.with_inbox_capacity(4)));
   const auto first = device.spawn("first", Source{10}, in_weather(tiny.with_grid_size(3)));
@@ -36,7 +36,7 @@ TEST_P(K2k, ManySendersReachOneInboxOnceEachAndInOrder) {
 }
 
 // A block whose letters keep coming from one place waits for them in a way of its own.
-TEST_P(K2k, AStreamFromOneSenderLeavesRoomForAnother) {
+CASE_P(K2k, AStreamFromOneSenderLeavesRoomForAnother, "K2K-2") {
   const LaunchOptions options = in_weather(LaunchOptions::single_block(rounds(16, 96)));
   const std::uint32_t count = rounds(300, 30'000);
   const auto sink = device.spawn("sink", Sink{}, options);
@@ -53,7 +53,7 @@ TEST_P(K2k, AStreamFromOneSenderLeavesRoomForAnother) {
   EXPECT_EQ(std::pair(log.answered, log.faults), std::pair(count, 0U));
 }
 
-TEST_P(K2k, TheLastStageAnswersTheHostsCall) {
+CASE_P(K2k, TheLastStageAnswersTheHostsCall, "K2K-3") {
   const auto stages = ring_of(3, in_weather());
   EXPECT_EQ(stages[0].block(0).call(Token{2, 0}), 123U);
   EXPECT_EQ(stages[1].block(0).call(Token{6, 0}), 2'312'312U);
@@ -67,7 +67,7 @@ TEST_P(K2k, TheLastStageAnswersTheHostsCall) {
 
 // Both ask as fast as the host makes them, through the smallest inboxes, and each answer leads to another
 // question.
-TEST_P(K2k, AskingOneAnotherUnderLoadNeverDeadlocks) {
+CASE_P(K2k, AskingOneAnotherUnderLoadNeverDeadlocks, "K2K-4 K2K-3") {
   const LaunchOptions options = in_weather(tiny.with_inbox_capacity(4));
   const std::array pair{device.spawn("left", Source{}, options), device.spawn("right", Source{}, options)};
   const auto firsts = [](std::size_t from, std::size_t to) { return from == 0 && to == 0; };
@@ -83,7 +83,7 @@ TEST_P(K2k, AskingOneAnotherUnderLoadNeverDeadlocks) {
   }
 }
 
-TEST_P(K2k, SendingToItselfUnderLoadNeverDeadlocks) {
+CASE_P(K2k, SendingToItselfUnderLoadNeverDeadlocks, "K2K-4 K2K-16") {
   const auto stages = ring_of(1, in_weather(tiny.with_inbox_capacity(4)));
   std::vector<perch::Future<std::uint32_t>> answers;
   for (std::uint32_t value = 0; value < rounds(40, 500); ++value)
@@ -92,7 +92,7 @@ TEST_P(K2k, SendingToItselfUnderLoadNeverDeadlocks) {
     ASSERT_EQ(answers[value].get(), value * 100'000 + 11'111);
 }
 
-TEST_P(K2k, OnePublishReachesEverySubscriberAndTheHost) {
+CASE_P(K2k, OnePublishReachesEverySubscriberAndTheHost, "K2K-5") {
   const std::uint32_t count = rounds(30, 1000);
   const perch::Topic<Note> topic(device);
   const auto source = device.spawn("source", Source{7}, in_weather());
@@ -118,7 +118,7 @@ TEST_P(K2k, OnePublishReachesEverySubscriberAndTheHost) {
 
 class K2kAlone : public K2kCase {};
 
-TEST_F(K2kAlone, ForeignCallsEndBesideATokenThatGoesRound) {
+CASE_F(K2kAlone, ForeignCallsEndBesideATokenThatGoesRound, "K2K-1 LEA-3") {
   in_own_process([] {
     const perch::Device own;
     const perch::Router routes(own);
@@ -136,18 +136,18 @@ TEST_F(K2kAlone, ForeignCallsEndBesideATokenThatGoesRound) {
   });
 }
 
-TEST_F(K2kAlone, SixtyFourKernelsPassACallAlong) {
+CASE_F(K2kAlone, SixtyFourKernelsPassACallAlong, "K2K-3 LEA-5") {
   const auto stages = ring_of(64, tiny.with_mode(KernelMode::EventDriven).with_max_peers(2));
   std::uint32_t expected = 0;
   for (std::uint32_t place = 1; place <= 64; ++place) expected = expected * 10 + place % 10;
   EXPECT_EQ(stages[0].call(Token{63, 0}), expected);
 }
 
-TEST_F(K2kAlone, NoWakeUpIsLostAsAnEventDrivenReceiverLeaves) {
+CASE_F(K2kAlone, NoWakeUpIsLostAsAnEventDrivenReceiverLeaves, "K2K-6") {
   const auto sink = device.spawn("sink", Sink{}, tiny.with_mode(KernelMode::EventDriven));
   const auto source = device.spawn("source", Source{}, tiny);
   const NoteAddress to = router.route<Note>("source", "sink");
-  std::mt19937 random(11);
+  std::mt19937 random(seed() + 11);
   for (std::uint32_t turn = 1; turn <= rounds(300, 2000); ++turn) {
     const auto until = std::chrono::steady_clock::now() + 1us * (random() % 600);
     while (std::chrono::steady_clock::now() < until) std::this_thread::yield();
@@ -203,11 +203,11 @@ void expect_gossip(const LaunchOptions& options, bool needs_route) {
   EXPECT_EQ(download(sums, stream), std::vector(blocks, total)) << options;
 }
 
-TEST_F(K2kAlone, AllToAllAmongOneBlockOnEachMultiprocessor) {
+CASE_F(K2kAlone, AllToAllAmongOneBlockOnEachMultiprocessor, "K2K-1 K2K-16") {
   expect_gossip(LaunchOptions::multi_block(device.info().multiprocessors, rounds(3, 64)), true);
 }
 
-TEST_F(K2kAlone, AClusterNeedsNoRouteAndLosesNothingAtTheEndOfALease) {
+CASE_F(K2kAlone, AClusterNeedsNoRouteAndLosesNothingAtTheEndOfALease, "K2K-7") {
   const std::size_t size = std::min(4U, device.limits().max_cluster_size);
   const LaunchOptions options = LaunchOptions::multi_block(size, 8).with_cluster_size(size);
   for (const auto lease : {1ns, 5'000'000ns}) {
@@ -273,7 +273,7 @@ struct Bulk {
   }
 };
 
-TEST_F(K2kAlone, CarriesRunsLargeValuesAndWhatAMessagePointsTo) {
+CASE_F(K2kAlone, CarriesRunsLargeValuesAndWhatAMessagePointsTo, "K2K-8 K2K-1") {
   const auto weigh = [](const auto& numbers) {
     return std::inner_product(numbers.begin(), numbers.end(),
                               counting<std::uint32_t>(numbers.size(), 1).begin(), 0U);
@@ -337,7 +337,7 @@ struct Whittle {
   }
 };
 
-TEST_F(K2kAlone, ShortRunsOfEveryLengthArriveWhole) {
+CASE_F(K2kAlone, ShortRunsOfEveryLengthArriveWhole, "K2K-1") {
   for (const auto& [threads, longest] :
        {std::pair(1U, 13U), {3U, 60U}, {70U, 24U}, {rounds(33, 200), 372U}, {8U, 373U}}) {
     const auto pair = device.spawn("pair", Whittle{},

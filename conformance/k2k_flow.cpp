@@ -10,7 +10,7 @@ namespace {
 class K2kFlow : public K2kCase {};
 
 // The inbox has room for one handler's sends, so the Stage in the middle gets it a little at a time.
-TEST_F(K2kFlow, NoSenderStarvesAnotherAndNorDoesTheHost) {
+CASE_F(K2kFlow, NoSenderStarvesAnotherAndNorDoesTheHost, "K2K-2") {
   // More inlets than the middle one's warp has lanes.
   constexpr std::size_t floods = 6;
   const auto stages = ring_of(2, tiny.with_inbox_capacity(4));
@@ -33,7 +33,7 @@ TEST_F(K2kFlow, NoSenderStarvesAnotherAndNorDoesTheHost) {
   }
 }
 
-TEST_F(K2kFlow, AFullInboxPushesBackAllTheWayToTheHostAndHoldsUpNoFree) {
+CASE_F(K2kFlow, AFullInboxPushesBackAllTheWayToTheHostAndHoldsUpNoFree, "K2K-9") {
   const auto sink = device.spawn("sink", Sink{}, tiny.with_inbox_capacity(8).without_auto_activate());
   const auto source = device.spawn("source", Source{}, tiny.with_input_queue_capacity(4));
   const Emit one{router.route<Note>("source", "sink"), 1};
@@ -51,7 +51,7 @@ TEST_F(K2kFlow, AFullInboxPushesBackAllTheWayToTheHostAndHoldsUpNoFree) {
   EXPECT_EQ(sink.call(Take{}), (Sink::Count{held, 0}));
 }
 
-TEST_F(K2kFlow, ACycleOfFullInboxesIsReportedByNameAndCanBeTerminated) {
+CASE_F(K2kFlow, ACycleOfFullInboxesIsReportedByNameAndCanBeTerminated, "K2K-10") {
   const auto stages = ring_of(3, tiny.with_inbox_capacity(4));
   auto answer = stages[0].call_async(Token{1000, 0, 2});
   const std::initializer_list<std::string_view> cycle{"'stage 1' -> 'stage 2'", "'stage 2' -> 'stage 3'",
@@ -69,14 +69,14 @@ TEST_F(K2kFlow, ACycleOfFullInboxesIsReportedByNameAndCanBeTerminated) {
   EXPECT_TRUE(status == Status::Terminated || status == Status::NoRoute) << status;
 }
 
-TEST_F(K2kFlow, AKernelThatFillsItsOwnInboxIsACycleOfOneAndStillFinishes) {
+CASE_F(K2kFlow, AKernelThatFillsItsOwnInboxIsACycleOfOneAndStillFinishes, "K2K-10") {
   const auto stages = ring_of(1, tiny.with_inbox_capacity(8));
   const auto answer = stages[0].call_async(Token{1000, 0, 2});
   EXPECT_TRUE(refuses(Status::Deadlock, {"'stage 1' -> 'stage 1'"}, [&] { router.wait_idle({"stage 1"}); }));
   EXPECT_EQ(stages[0].terminate().size(), 7U);
 }
 
-TEST_F(K2kFlow, QuestionsThatMultiplyAreACycleOfOneToo) {
+CASE_F(K2kFlow, QuestionsThatMultiplyAreACycleOfOneToo, "K2K-10") {
   const auto sink = device.spawn("sink", Sink{}, tiny);
   const auto source = device.spawn("source", Source{}, tiny.with_inbox_capacity(8));
   source.call(Inquire{router.route<Note, std::uint32_t>("source", "sink"), ~0U, 0, 2});
@@ -86,7 +86,7 @@ TEST_F(K2kFlow, QuestionsThatMultiplyAreACycleOfOneToo) {
 
 // The endless chain and the questions leave no room for anything from outside, until an answer has had its
 // turn.
-TEST_F(K2kFlow, AChainOfMessagesToItselfDoesNotStarveABlocksAnswers) {
+CASE_F(K2kFlow, AChainOfMessagesToItselfDoesNotStarveABlocksAnswers, "K2K-2") {
   const auto sink = device.spawn("sink", Sink{}, tiny);
   const auto server = device.spawn("server", Sink{}, tiny.without_auto_activate());
   const auto source = device.spawn("source", Source{}, tiny.with_inbox_capacity(8).with_lease(1h));
@@ -101,7 +101,7 @@ TEST_F(K2kFlow, AChainOfMessagesToItselfDoesNotStarveABlocksAnswers) {
   EXPECT_EQ(last.get_for(ample).value(), Status::Ok);
 }
 
-TEST_F(K2kFlow, AKernelThatAsksForEverStillTerminates) {
+CASE_F(K2kFlow, AKernelThatAsksForEverStillTerminates, "K2K-11") {
   const auto sink = device.spawn("sink", Sink{}, tiny);
   const auto source = device.spawn("source", Source{}, tiny);
   source.call(Inquire{router.route<Note, std::uint32_t>("source", "sink"), ~0U});
@@ -109,7 +109,7 @@ TEST_F(K2kFlow, AKernelThatAsksForEverStillTerminates) {
   EXPECT_EQ(source.read_state().log.answered, sink.call(Take{}).notes);
 }
 
-TEST_F(K2kFlow, AWaitForAnAnswerFromAnInactiveKernelSaysSo) {
+CASE_F(K2kFlow, AWaitForAnAnswerFromAnInactiveKernelSaysSo, "K2K-10") {
   const auto stages = ring_of(2, tiny);
   stages[1].deactivate();
   auto answer = stages[0].call_async(Token{1, 0});
@@ -118,7 +118,7 @@ TEST_F(K2kFlow, AWaitForAnAnswerFromAnInactiveKernelSaysSo) {
   EXPECT_EQ(answer.get(), 12U);
 }
 
-TEST_F(K2kFlow, WhatATerminatedKernelHadAcceptedIsHandedBackAndLaterSendsAreRefused) {
+CASE_F(K2kFlow, WhatATerminatedKernelHadAcceptedIsHandedBackAndLaterSendsAreRefused, "K2K-11") {
   auto sink = device.spawn("sink", Sink{}, tiny.with_grid_size(2).without_auto_activate());
   const auto source = device.spawn("source", Source{3}, tiny);
   const NoteAddress to = router.route<Note>("source", "sink").block(1);
@@ -147,7 +147,7 @@ TEST_F(K2kFlow, WhatATerminatedKernelHadAcceptedIsHandedBackAndLaterSendsAreRefu
   EXPECT_EQ(source.metrics().k2k_refused, 2U);
 }
 
-TEST_F(K2kFlow, ASenderInFullFlowLosesNothingAtATermination) {
+CASE_F(K2kFlow, ASenderInFullFlowLosesNothingAtATermination, "K2K-11") {
   for (const perch::Stop stop : {perch::Stop::Now, perch::Stop::AfterQueued}) {
     const auto sink = device.spawn("sink", Sink{}, tiny);
     const auto source = device.spawn("source", Source{}, tiny);
@@ -163,7 +163,7 @@ TEST_F(K2kFlow, ASenderInFullFlowLosesNothingAtATermination) {
   }
 }
 
-TEST_F(K2kFlow, MessagesOutliveTheirSender) {
+CASE_F(K2kFlow, MessagesOutliveTheirSender, "K2K-1") {
   const auto sink = device.spawn("sink", Sink{}, tiny.without_auto_activate());
   {
     const auto source = device.spawn("source", Source{}, tiny);
@@ -178,7 +178,7 @@ TEST_F(K2kFlow, MessagesOutliveTheirSender) {
   EXPECT_EQ(sink.call(Take{}), (Sink::Count{10, 0}));
 }
 
-TEST_F(K2kFlow, AnAskerIsToldWhenNoAnswerWillCome) {
+CASE_F(K2kFlow, AnAskerIsToldWhenNoAnswerWillCome, "K2K-3") {
   const auto sink = device.spawn("sink", Sink{}, tiny);
   const auto source = device.spawn("source", Source{}, tiny);
   const auto to = router.route<Note, std::uint32_t>("source", "sink");
@@ -196,7 +196,7 @@ TEST_F(K2kFlow, AnAskerIsToldWhenNoAnswerWillCome) {
   EXPECT_EQ(last_loss(), std::tuple(2U, Status::Terminated, 0U));
 }
 
-TEST_F(K2kFlow, AForwardedCallAlwaysGetsAnAnswerOrAStatus) {
+CASE_F(K2kFlow, AForwardedCallAlwaysGetsAnAnswerOrAStatus, "K2K-3") {
   auto stages = ring_of(3, tiny);
   EXPECT_TRUE(
       refuses(Status::TooManySends, {"could not forward"}, [&] { return stages[0].call(Token{1, 0, 3}); }));

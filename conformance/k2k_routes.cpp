@@ -18,7 +18,7 @@ class K2kRoutes : public K2kCase {
   }
 };
 
-TEST_F(K2kRoutes, AnAddressWorksJustWhileItsRouteIsThere) {
+CASE_F(K2kRoutes, AnAddressWorksJustWhileItsRouteIsThere, "K2K-12") {
   const NoteAddress to = router.address<Note>("sink");
   EXPECT_EQ(source.call(Emit{to, 1}), Status::NoRoute);
   EXPECT_EQ(source.call(Emit{{}, 1}), Status::NoRoute);
@@ -34,14 +34,14 @@ TEST_F(K2kRoutes, AnAddressWorksJustWhileItsRouteIsThere) {
   EXPECT_EQ(source.call(Emit{to.block(1), 1}), Status::NoRoute);
 }
 
-TEST_F(K2kRoutes, MessagesForAnyBlockAreDealtAmongThem) {
+CASE_F(K2kRoutes, MessagesForAnyBlockAreDealtAmongThem, "K2K-13") {
   source.call(Emit{router.route<Note>("source", "sink"), 300});
   // The deal starts again with each lease.
   for (const std::uint32_t notes : notes_by_block())
     EXPECT_NEAR(notes, 100, static_cast<double>(source.metrics().leases));
 }
 
-TEST_F(K2kRoutes, TheDealSkipsBlocksOutOfReachAndGoesOnAcrossLeases) {
+CASE_F(K2kRoutes, TheDealSkipsBlocksOutOfReachAndGoesOnAcrossLeases, "K2K-13") {
   const NoteAddress to =
       router.route<Note>("source", "sink", [](std::size_t, std::size_t block) { return block != 1; });
   for (int lap = 0; lap < 40; ++lap) {
@@ -54,7 +54,7 @@ TEST_F(K2kRoutes, TheDealSkipsBlocksOutOfReachAndGoesOnAcrossLeases) {
   EXPECT_GT(std::min(notes[0], notes[2]), 0U);
 }
 
-TEST_F(K2kRoutes, ABlockCannotAskItself) {
+CASE_F(K2kRoutes, ABlockCannotAskItself, "K2K-3") {
   const auto own = router.address<Note, std::uint32_t>("source");
   EXPECT_EQ(source.call(Inquire{own, 1}), Status::NoRoute);
   const auto pair = device.spawn("pair", Source{}, tiny.with_grid_size(2));
@@ -64,7 +64,7 @@ TEST_F(K2kRoutes, ABlockCannotAskItself) {
   EXPECT_EQ(pair.block(1).call(Take{}).served, 6U);
 }
 
-TEST_F(K2kRoutes, ARemovedRouteGivesItsPlaceUpOnceItIsEmpty) {
+CASE_F(K2kRoutes, ARemovedRouteGivesItsPlaceUpOnceItIsEmpty, "K2K-12") {
   const auto narrow = device.spawn("narrow", Sink{}, tiny.with_max_peers(1).without_auto_activate());
   const auto other = device.spawn("other", Source{}, tiny);
   source.call(Emit{router.route<Note>("source", "narrow"), 1});
@@ -75,7 +75,7 @@ TEST_F(K2kRoutes, ARemovedRouteGivesItsPlaceUpOnceItIsEmpty) {
   EXPECT_EQ(other.call(Emit{router.route<Note>("other", "narrow"), 1}), Status::Ok);
 }
 
-TEST_F(K2kRoutes, ASubscriptionOutlivesItsPublishers) {
+CASE_F(K2kRoutes, ASubscriptionOutlivesItsPublishers, "K2K-5") {
   const perch::Topic<Note> topic(device);
   const auto subscription = topic.subscribe_host();
   for (std::uint32_t id = 0; id < 6; ++id) {
@@ -88,7 +88,7 @@ TEST_F(K2kRoutes, ASubscriptionOutlivesItsPublishers) {
   EXPECT_EQ(subscription.receive_for(1ms).status(), Status::Timeout);
 }
 
-TEST_F(K2kRoutes, RemovingAndRestoringOneLosesNothingAndKeepsTheOrder) {
+CASE_F(K2kRoutes, RemovingAndRestoringOneLosesNothingAndKeepsTheOrder, "K2K-12") {
   const NoteAddress to = router.route<Note>("source", "sink").block(0);
   for (std::uint32_t lap = 0; lap < rounds(20, 200); ++lap) {
     if (lap % 4 == 1) {
@@ -106,7 +106,7 @@ TEST_F(K2kRoutes, RemovingAndRestoringOneLosesNothingAndKeepsTheOrder) {
   EXPECT_EQ(sink.block(0).call(Take{}), (Sink::Count{source.call(Take{}).sent, 0}));
 }
 
-TEST_F(K2kRoutes, OneThatIsRestoredInPartHasOnlyThatPart) {
+CASE_F(K2kRoutes, OneThatIsRestoredInPartHasOnlyThatPart, "K2K-12") {
   const NoteAddress to = router.route<Note>("source", "sink");
   sink.deactivate();
   source.call(Emit{to.block(0), 1});
@@ -123,7 +123,7 @@ TEST_F(K2kRoutes, OneThatIsRestoredInPartHasOnlyThatPart) {
   EXPECT_EQ(notes_by_block(), (std::vector{1U, 2U, 1U}));
 }
 
-TEST_F(K2kRoutes, MemoryFollowsTheRoutesInUse) {
+CASE_F(K2kRoutes, MemoryFollowsTheRoutesInUse, "K2K-14") {
   const std::size_t alone = sink.metrics().inbox_bytes;
   router.route<Note>("source", "sink");
   // Three links of 64 packets. A Note's has a head, two words and a return address.
@@ -132,7 +132,7 @@ TEST_F(K2kRoutes, MemoryFollowsTheRoutesInUse) {
   EXPECT_EQ(sink.metrics().inbox_bytes, alone);
 }
 
-TEST_F(K2kRoutes, ATopicsMembersComeAndGo) {
+CASE_F(K2kRoutes, ATopicsMembersComeAndGo, "K2K-5") {
   std::optional<perch::Topic<Note>> topic(device);
   const Emit one{topic->address(), 1};
   EXPECT_EQ(source.call(one), Status::NoRoute);
@@ -166,7 +166,7 @@ struct Verbose {
   }
 };
 
-TEST_F(K2kRoutes, BadOnesAreRefusedWhenTheyAreMade) {
+CASE_F(K2kRoutes, BadOnesAreRefusedWhenTheyAreMade, "K2K-15") {
   const auto plain = spawn_stamper();
   const auto verbose = device.spawn("verbose", Verbose{}, tiny);
   const auto narrow = device.spawn("narrow", Sink{}, tiny.with_inbox_capacity(1));
@@ -197,7 +197,7 @@ TEST_F(K2kRoutes, BadOnesAreRefusedWhenTheyAreMade) {
   EXPECT_EQ(lonely.call(Emit{to.block(0), 1}), Status::Ok);
 }
 
-TEST_F(K2kRoutes, BadOptionsAreRefusedByName) {
+CASE_F(K2kRoutes, BadOptionsAreRefusedByName, "K2K-15") {
   const auto spawn = [&](const LaunchOptions& options) {
     return [&, options] { return device.spawn("new", Source{}, options); };
   };

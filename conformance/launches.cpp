@@ -30,7 +30,7 @@ struct Visit {
   }
 };
 
-TEST(Launches, VisitEachElementOnce) {
+CASE(Launches, VisitEachElementOnce, "LAU-1") {
   const perch::Device device;
   perch::Stream stream(device);
   for (const std::size_t count : {0U, 1U, 255U, 256U, 257U, 100'003U}) {
@@ -59,7 +59,7 @@ struct Locate {
   }
 };
 
-TEST(Launches, IndexInThreeDimensions) {
+CASE(Launches, IndexInThreeDimensions, "LAU-1") {
   const Dim3 grid(3, 2, 4);
   const Dim3 block(7, 5, 3);
   const std::uint64_t warp = perch::Device().info().warp_size;
@@ -94,7 +94,7 @@ struct Mirror {
   }
 };
 
-TEST(Launches, ShareMemoryUpToTheDevicesLimit) {
+CASE(Launches, ShareMemoryUpToTheDevicesLimit, "LAU-2 LAU-3") {
   // A backend's barrier may keep a little for itself.
   const std::size_t most = perch::Device().limits().max_shared_memory_per_block - 1024;
   for (const auto& [threads, bytes] :
@@ -117,7 +117,7 @@ struct Slices {
   }
 };
 
-TEST(Launches, SharedSpansEndWhereTheMemoryDoes) {
+CASE(Launches, SharedSpansEndWhereTheMemoryDoes, "LAU-2") {
   EXPECT_EQ(run<Slices>({.shared_mem = 44}).at(0), (std::array<std::size_t, 3>{5, 7, 0}));
 }
 
@@ -153,7 +153,7 @@ struct Confer {
   }
 };
 
-TEST(Launches, WarpOperationsCoverFullAndPartialWarps) {
+CASE(Launches, WarpOperationsCoverFullAndPartialWarps, "LAU-4") {
   const unsigned warp = perch::Device().info().warp_size;
   for (const unsigned threads : {1U, 33U, 128U, 150U}) {
     const std::vector<WarpView> views = run<Confer>({1, threads});
@@ -184,7 +184,7 @@ struct PassAlong {
   }
 };
 
-TEST(Launches, SyncWarpPublishesStores) {
+CASE(Launches, SyncWarpPublishesStores, "LAU-4") {
   const std::vector<unsigned> seen = run<PassAlong>({.block_dim = 128, .shared_mem = 512});
   for (unsigned rank = 0; rank < 128; ++rank) ASSERT_EQ(seen[rank], rank ^ 31U);
 }
@@ -199,7 +199,7 @@ struct Nap {
   }
 };
 
-TEST(Launches, TheClockAdvancesThroughASleep) {
+CASE(Launches, TheClockAdvancesThroughASleep, "HW-8") {
   const std::uint64_t a_tenth_of_the_naps = perch::Device().info().ticks_per_second / 5000;
   EXPECT_GE(run<Nap>({}).at(0), a_tenth_of_the_naps);
 }

@@ -61,7 +61,7 @@ LaunchOptions everywhere() {
   return LaunchOptions::multi_block(rounds(1, perch::Device().info().multiprocessors), 32);
 }
 
-TEST(Leases, NothingIsLostAcrossThousands) {
+CASE(Leases, NothingIsLostAcrossThousands, "LEA-1 LIF-7") {
   for (const auto lease : {1ns, 50'000ns}) {
     const auto kernel = spawn_stamper(small.with_queue_capacity(8).with_lease(lease));
     std::uint32_t turn = 0;
@@ -76,7 +76,7 @@ TEST(Leases, NothingIsLostAcrossThousands) {
   }
 }
 
-TEST(Leases, AnEventDrivenKernelComesOnlyWhenCalled) {
+CASE(Leases, AnEventDrivenKernelComesOnlyWhenCalled, "LEA-2") {
   const auto kernel =
       spawn_stamper(LaunchOptions::multi_block(2, 32).with_mode(KernelMode::EventDriven).with_lease(1ms));
   std::this_thread::sleep_for(10ms);
@@ -89,9 +89,9 @@ TEST(Leases, AnEventDrivenKernelComesOnlyWhenCalled) {
   }));
 }
 
-TEST(Leases, NoWakeUpIsLostAsAnEventDrivenKernelLeaves) {
+CASE(Leases, NoWakeUpIsLostAsAnEventDrivenKernelLeaves, "LEA-2") {
   const auto kernel = spawn_stamper(small.with_mode(KernelMode::EventDriven));
-  std::mt19937 random(10);
+  std::mt19937 random(seed() + 10);
   for (std::uint32_t turn = 0; turn < rounds(1000, 3000); ++turn) {
     const auto until = std::chrono::steady_clock::now() + 1us * (random() % 600);
     while (std::chrono::steady_clock::now() < until) std::this_thread::yield();
@@ -118,13 +118,13 @@ INSTANTIATE_TEST_SUITE_P(Priorities, Foreign,
                            return each.param ? std::to_string(*each.param) : "Default";
                          });
 
-TEST_P(Foreign, CallsEndBesideEightBusyKernels) {
+CASE_P(Foreign, CallsEndBesideEightBusyKernels, "LEA-3 HW-9") {
   LaunchOptions options = everywhere();
   options.priority = GetParam();
   in_own_process([&] { expect_foreign_calls_to_end(options); });
 }
 
-TEST(Leases, AForeignCaptureThatSpansManySucceeds) {
+CASE(Leases, AForeignCaptureThatSpansManySucceeds, "LEA-3") {
   const Kernels kernels = spawn_many(2, small.with_lease(1ms));
   const Traffic traffic(kernels);
   EXPECT_NO_THROW(foreign_capture([&] {
@@ -196,17 +196,23 @@ void expect_own_calls_to_end(std::chrono::nanoseconds lease) {
   EXPECT_TRUE(!traffic || traffic->flows());
 }
 
-TEST(Leases, PerchsOwnCallsEndBesideAnUnlimitedOne) {
+CASE(Leases, PerchsOwnCallsEndBesideAnUnlimitedOne, "LEA-4") {
   in_own_process([] { expect_own_calls_to_end(perch::forever); });
 }
 
-TEST(Leases, PerchsOwnCallsEndBesideAVeryLongOne) {
+CASE(Leases, PerchsOwnCallsEndBesideAVeryLongOne, "LEA-4") {
   in_own_process([] { expect_own_calls_to_end(1h); });
 }
 
-TEST(Leases, KeepTheirLengthAtTopPriorityBesideAnUnlimitedOne) {
-  if (perch::Device().limits().max_resident_kernels == 1) GTEST_SKIP() << "unlimited leases are refused here";
-  const auto unlimited = spawn_stamper(small.with_priority(255).with_lease(perch::forever), "unlimited");
+CASE(Leases, KeepTheirLengthAtTopPriorityBesideAnUnlimitedOne, "LEA-4") {
+  const auto spawn_unlimited = [] {
+    return spawn_stamper(small.with_priority(255).with_lease(perch::forever), "unlimited");
+  };
+  if (launches_block()) {
+    EXPECT_TRUE(refuses(Status::DoesNotFit, {"unlimited", "blocking"}, spawn_unlimited));
+    return;
+  }
+  const auto unlimited = spawn_unlimited();
   const auto start = std::chrono::steady_clock::now();
   const auto kernel = spawn_stamper(small.with_priority(255).with_lease(2ms));
   std::this_thread::sleep_for(50ms);
@@ -214,7 +220,7 @@ TEST(Leases, KeepTheirLengthAtTopPriorityBesideAnUnlimitedOne) {
   EXPECT_LE(leases, 5 + (std::chrono::steady_clock::now() - start) / 1ms);
 }
 
-TEST(Leases, ALoopOfFreesDoesNotStarveAKernel) {
+CASE(Leases, ALoopOfFreesDoesNotStarveAKernel, "LEA-4") {
   const auto kernel = spawn_stamper();
   const std::jthread freeing([](const std::stop_token& stop) {
     while (!stop.stop_requested()) perch::CoherentBuffer<int>(perch::Device(), 1);
@@ -222,7 +228,7 @@ TEST(Leases, ALoopOfFreesDoesNotStarveAKernel) {
   expect_stream_in_order(kernel, 200);
 }
 
-TEST(Residency, SixtyFourKernelsAreLiveAtOnce) {
+CASE(Residency, SixtyFourKernelsAreLiveAtOnce, "LEA-5") {
   const Kernels kernels = spawn_many(64, small);
   const Traffic traffic(kernels);
   for (int lap = 0; lap < 3; ++lap) {
@@ -231,7 +237,7 @@ TEST(Residency, SixtyFourKernelsAreLiveAtOnce) {
   }
 }
 
-TEST(Residency, MoreKernelsThanTheDeviceRunsAtOnceTakeTurns) {
+CASE(Residency, MoreKernelsThanTheDeviceRunsAtOnceTakeTurns, "LEA-5") {
   const Kernels kernels =
       spawn_many(perch::Device().limits().max_resident_kernels + 3, small.with_queue_capacity(2));
   const Traffic traffic(kernels);
@@ -246,7 +252,7 @@ LaunchOptions whole_card() {
       .with_queue_capacity(64);
 }
 
-TEST(Residency, KernelsThatEachFillTheCardTakeFairTurnsEvenIfOneIsNeverIdle) {
+CASE(Residency, KernelsThatEachFillTheCardTakeFairTurnsEvenIfOneIsNeverIdle, "LEA-5") {
   const auto hog = spawn_stamper(whole_card(), "hog");
   const Kernels others = spawn_many(2, whole_card());
   const std::jthread flood([&](const std::stop_token& stop) {
@@ -261,19 +267,19 @@ TEST(Residency, KernelsThatEachFillTheCardTakeFairTurnsEvenIfOneIsNeverIdle) {
   EXPECT_TRUE(eventually([&] { return hog.metrics().handled > 1000; }));
 }
 
-TEST(Residency, AKernelThatCanNeverFitIsRefusedWithTheNumbers) {
+CASE(Residency, AKernelThatCanNeverFitIsRefusedWithTheNumbers, "LEA-6") {
   const LaunchOptions options = whole_card();
   const std::string most = "at most " + std::to_string(options.grid_size);
   EXPECT_TRUE(refuses(Status::DoesNotFit, {"grid_size is " + std::to_string(options.grid_size + 1), most},
                       [&] { return spawn_stamper(options.with_grid_size(options.grid_size + 1)); }));
 }
 
-TEST(Residency, AnUnlimitedLeaseIsRefusedWhereKernelsWouldTakeTurns) {
+CASE(Residency, AnUnlimitedLeaseIsRefusedWhereKernelsWouldTakeTurns, "LEA-6") {
   const auto first = spawn_stamper(whole_card(), "first");
   EXPECT_TRUE(refuses(Status::DoesNotFit, {"unlimited", "take turns"},
                       [&] { return spawn_stamper(whole_card().with_lease(perch::forever)); }));
   first.terminate();
-  if (perch::Device().limits().max_resident_kernels == 1) return;
+  if (launches_block()) return;
   const auto owner = spawn_stamper(whole_card().with_lease(perch::forever), "owner");
   EXPECT_TRUE(refuses(Status::DoesNotFit, {"'owner' is unlimited", "200%"},
                       [&] { return spawn_stamper(whole_card()); }));

@@ -8,7 +8,7 @@ namespace {
 
 using perch::Stop;
 
-TEST(Lifecycle, GoesThroughEveryState) {
+CASE(Lifecycle, GoesThroughEveryState, "LIF-1") {
   const auto kernel = spawn_stamper(small.without_auto_activate());
   EXPECT_EQ(kernel.name(), "stamper");
   EXPECT_EQ(kernel.state(), KernelState::Launched);
@@ -23,7 +23,7 @@ TEST(Lifecycle, GoesThroughEveryState) {
   EXPECT_EQ(kernel.state(), KernelState::Terminated);
 }
 
-TEST(Lifecycle, ADeactivatedKernelKeepsItsQueueAndStaysOffTheCard) {
+CASE(Lifecycle, ADeactivatedKernelKeepsItsQueueAndStaysOffTheCard, "LIF-2") {
   const auto kernel = spawn_stamper(small.with_lease(200us));
   kernel.call(0U);
   kernel.deactivate();
@@ -35,7 +35,7 @@ TEST(Lifecycle, ADeactivatedKernelKeepsItsQueueAndStaysOffTheCard) {
   EXPECT_EQ(kernel.receive(), (Stamp{1, 1, 0}));
 }
 
-TEST(Lifecycle, NothingIsLostAcrossDeactivateAndActivate) {
+CASE(Lifecycle, NothingIsLostAcrossDeactivateAndActivate, "LIF-2") {
   for (const KernelMode mode : {KernelMode::Persistent, KernelMode::EventDriven}) {
     const auto kernel = spawn_stamper(small.with_queue_capacity(8).with_mode(mode));
     expect_stream_in_order(kernel, rounds(1500, 10'000), [&](std::uint32_t value) {
@@ -47,7 +47,7 @@ TEST(Lifecycle, NothingIsLostAcrossDeactivateAndActivate) {
   }
 }
 
-TEST(Lifecycle, ThreadsMayFightOverActivation) {
+CASE(Lifecycle, ThreadsMayFightOverActivation, "LIF-1") {
   const auto kernel = spawn_stamper(small.with_queue_capacity(8));
   std::atomic<bool> done = false;
   in_parallel(3, [&](unsigned thread) {
@@ -63,7 +63,7 @@ TEST(Lifecycle, ThreadsMayFightOverActivation) {
   });
 }
 
-TEST(Lifecycle, TerminateFinishesWhatIsQueuedAndLeavesTheRepliesToBeRead) {
+CASE(Lifecycle, TerminateFinishesWhatIsQueuedAndLeavesTheRepliesToBeRead, "LIF-3") {
   const auto kernel = spawn_stamper(small.without_auto_activate());
   kernel.send_batch(counting<std::uint32_t>(500));
   perch::Future<Stamp> last = kernel.call_async(9U);
@@ -74,7 +74,7 @@ TEST(Lifecycle, TerminateFinishesWhatIsQueuedAndLeavesTheRepliesToBeRead) {
   EXPECT_EQ(kernel.read_state().turn, 501U);
 }
 
-TEST(Lifecycle, TerminateNowHandsBackWhatWasNotHandled) {
+CASE(Lifecycle, TerminateNowHandsBackWhatWasNotHandled, "LIF-3") {
   const auto kernel = spawn_stamper(LaunchOptions::multi_block(2, 32).with_queue_capacity(3));
   for (int lap = 0; lap < 2; ++lap) kernel.block(1).call(0U);
   kernel.deactivate();
@@ -91,8 +91,8 @@ TEST(Lifecycle, TerminateNowHandsBackWhatWasNotHandled) {
   EXPECT_TRUE(kernel.terminate(Stop::Now).empty());
 }
 
-TEST(Lifecycle, EveryAcceptedMessageIsHandledOrHandedBackWhenTerminateRacesSenders) {
-  std::mt19937 random(9);
+CASE(Lifecycle, EveryAcceptedMessageIsHandledOrHandedBackWhenTerminateRacesSenders, "LIF-3") {
+  std::mt19937 random(seed() + 9);
   for (std::uint32_t round = 0; round < rounds(30, 100); ++round) {
     const Stop stop = round % 2 == 0 ? Stop::Now : Stop::AfterQueued;
     const auto kernel = spawn_stamper(LaunchOptions::multi_block(2, 32).with_queue_capacity(256));
@@ -118,7 +118,7 @@ TEST(Lifecycle, EveryAcceptedMessageIsHandledOrHandedBackWhenTerminateRacesSende
   }
 }
 
-TEST(Lifecycle, TerminateWakesAReceiverAndRefusesWhatFollows) {
+CASE(Lifecycle, TerminateWakesAReceiverAndRefusesWhatFollows, "LIF-3") {
   const auto kernel = spawn_stamper();
   auto receiver = std::async(std::launch::async, [&] { return kernel.receive_for(perch::forever).status(); });
   kernel.terminate();
@@ -130,7 +130,7 @@ TEST(Lifecycle, TerminateWakesAReceiverAndRefusesWhatFollows) {
   EXPECT_TRUE(refuses(Status::Terminated, {"terminated"}, [&] { kernel.deactivate(); }));
 }
 
-TEST(Lifecycle, WaitsOnALongHandlerTimeOutAndTheOverrunShows) {
+CASE(Lifecycle, WaitsOnALongHandlerTimeOutAndTheOverrunShows, "LEA-7 LIF-7") {
   Gate gate;
   const auto kernel = perch::Device().spawn("gated", gate.handler(), small.with_lease(1ms));
   kernel.send_batch(counting<std::uint32_t>(5));
@@ -147,7 +147,7 @@ TEST(Lifecycle, WaitsOnALongHandlerTimeOutAndTheOverrunShows) {
   EXPECT_FALSE(kernel.metrics().overdue);
 }
 
-TEST(Lifecycle, AKernelIsSpawnedAgainFromItsState) {
+CASE(Lifecycle, AKernelIsSpawnedAgainFromItsState, "LIF-4") {
   const perch::Device device;
   const LaunchOptions options = LaunchOptions::multi_block(3, 32);
   const auto first = device.spawn("stamper", Stamper{10}, options);
@@ -160,7 +160,7 @@ TEST(Lifecycle, AKernelIsSpawnedAgainFromItsState) {
   EXPECT_EQ(device.spawn("copy", first.read_state(2), small).call(0U).turn, 15U);
 }
 
-TEST(Lifecycle, AHandleMovesAndItsDestructorFinishesTheQueue) {
+CASE(Lifecycle, AHandleMovesAndItsDestructorFinishesTheQueue, "LIF-5") {
   Gate gate;
   gate.open();
   auto first = perch::Device().spawn("first", gate.handler(), small);
@@ -174,7 +174,7 @@ TEST(Lifecycle, AHandleMovesAndItsDestructorFinishesTheQueue) {
   EXPECT_TRUE(refuses(Status::InvalidState, {"moved from"}, [&] { first.send(1U); }));
 }
 
-TEST(Lifecycle, ADestructorSaysWhatItCouldNotHandle) {
+CASE(Lifecycle, ADestructorSaysWhatItCouldNotHandle, "LIF-5") {
   testing::internal::CaptureStderr();
   spawn_stamper(small.without_auto_activate()).send_batch(counting<std::uint32_t>(3));
   EXPECT_NE(testing::internal::GetCapturedStderr().find("'stamper' was destroyed with 3 message"),

@@ -8,7 +8,7 @@
 namespace conformance {
 namespace {
 
-TEST(Messaging, CallsKeepStateBetweenThem) {
+CASE(Messaging, CallsKeepStateBetweenThem, "MSG-3") {
   for (const unsigned threads : {1U, 2U, 7U, 32U, 100U, 256U, 1024U}) {
     const auto kernel = spawn_stamper(LaunchOptions::single_block(threads));
     for (std::uint32_t turn = 0; turn < 20; ++turn)
@@ -16,7 +16,7 @@ TEST(Messaging, CallsKeepStateBetweenThem) {
   }
 }
 
-TEST(Messaging, ExactlyOnceInOrderAtEveryCapacity) {
+CASE(Messaging, ExactlyOnceInOrderAtEveryCapacity, "MSG-1 MSG-2") {
   for (const auto& [in, out] :
        {std::pair<unsigned, unsigned>{1, 1}, {1, 7}, {7, 1}, {2, 3}, {100, 37}, {1024, 1024}}) {
     for (const KernelMode mode : {KernelMode::Persistent, KernelMode::EventDriven}) {
@@ -28,18 +28,18 @@ TEST(Messaging, ExactlyOnceInOrderAtEveryCapacity) {
   }
 }
 
-TEST(Messaging, BatchesOfAnySizeWrapTheRings) {
+CASE(Messaging, BatchesOfAnySizeWrapTheRings, "MSG-7") {
   const auto kernel = spawn_stamper(small.with_input_queue_capacity(61).with_output_queue_capacity(97));
   const auto values = counting<std::uint32_t>(rounds(5000, 200'000));
   auto sender = std::async(std::launch::async, [&] {
-    std::mt19937 random(3);
+    std::mt19937 random(seed() + 3);
     for (std::span rest(values); !rest.empty();) {
       const auto batch = rest.first(std::min<std::size_t>(random() % 300, rest.size()));
       kernel.send_batch(batch);
       rest = rest.subspan(batch.size());
     }
   });
-  std::mt19937 random(4);
+  std::mt19937 random(seed() + 4);
   std::vector<Stamp> stamps(values.size());
   for (std::span rest(stamps); !rest.empty();) {
     rest = rest.subspan(
@@ -49,7 +49,7 @@ TEST(Messaging, BatchesOfAnySizeWrapTheRings) {
   for (const std::uint32_t value : values) ASSERT_EQ(stamps[value], (Stamp{value, value, 0}));
 }
 
-TEST(Messaging, BatchesAreComputedIntoTheQueueAndReadFromIt) {
+CASE(Messaging, BatchesAreComputedIntoTheQueueAndReadFromIt, "MSG-7") {
   const auto kernel = spawn_stamper(small.with_queue_capacity(50));
   std::vector<Stamp> stamps;
   stamps.reserve(160);
@@ -65,7 +65,7 @@ TEST(Messaging, BatchesAreComputedIntoTheQueueAndReadFromIt) {
   for (std::uint32_t turn = 0; turn < 160; ++turn) ASSERT_EQ(stamps.at(turn), (Stamp{turn * turn, turn, 0}));
 }
 
-TEST(Messaging, ManyCallersEachGetTheirOwnReply) {
+CASE(Messaging, ManyCallersEachGetTheirOwnReply, "MSG-3") {
   constexpr unsigned threads = 8;
   const std::uint32_t each = rounds(150, 5000);
   for (const unsigned capacity : {1U, 3U, 1024U}) {
@@ -82,7 +82,7 @@ TEST(Messaging, ManyCallersEachGetTheirOwnReply) {
   }
 }
 
-TEST(Messaging, ManySendersAndReceiversKeepEachSendersOrderInEachBlock) {
+CASE(Messaging, ManySendersAndReceiversKeepEachSendersOrderInEachBlock, "MSG-2 MSG-1") {
   constexpr unsigned senders = 4;
   const std::uint32_t each = rounds(500, 20'000);
   const auto kernel = spawn_stamper(LaunchOptions::multi_block(3, 32).with_queue_capacity(16));
@@ -107,7 +107,7 @@ TEST(Messaging, ManySendersAndReceiversKeepEachSendersOrderInEachBlock) {
   }
 }
 
-TEST(Messaging, SendDealsAmongBlocksAndSendToNamesOne) {
+CASE(Messaging, SendDealsAmongBlocksAndSendToNamesOne, "MSG-8") {
   const auto kernel = spawn_stamper(LaunchOptions::multi_block(4, 32));
   for (std::uint32_t value = 0; value < 8; ++value) kernel.send(value);
   kernel.send_batch(counting<std::uint32_t>(40));
@@ -119,7 +119,7 @@ TEST(Messaging, SendDealsAmongBlocksAndSendToNamesOne) {
   }
 }
 
-TEST(Messaging, ACallIsAnsweredHoweverMuchOutputLiesUnread) {
+CASE(Messaging, ACallIsAnsweredHoweverMuchOutputLiesUnread, "MSG-3") {
   const auto kernel = spawn_stamper(small.with_queue_capacity(4));
   kernel.send_batch(counting<std::uint32_t>(4));
   EXPECT_EQ(kernel.call(50U), (Stamp{50, 4, 0}));
@@ -128,7 +128,7 @@ TEST(Messaging, ACallIsAnsweredHoweverMuchOutputLiesUnread) {
   for (std::uint32_t value = 0; value < 4; ++value) EXPECT_EQ(kernel.receive(), (Stamp{value, value, 0}));
 }
 
-TEST(Messaging, ThereIsRoomAsSoonAsACallHasReturned) {
+CASE(Messaging, ThereIsRoomAsSoonAsACallHasReturned, "MSG-5") {
   const auto kernel = spawn_stamper(small.with_queue_capacity(1));
   for (std::uint32_t value = 0; value < 200; ++value) {
     kernel.call(value);
@@ -137,7 +137,7 @@ TEST(Messaging, ThereIsRoomAsSoonAsACallHasReturned) {
   }
 }
 
-TEST(Messaging, FuturesAreAnsweredInOrderAndTakenInAny) {
+CASE(Messaging, FuturesAreAnsweredInOrderAndTakenInAny, "MSG-4") {
   const auto kernel = spawn_stamper(small.without_auto_activate());
   std::vector<perch::Future<Stamp>> futures;
   for (std::uint32_t value = 0; value < 1024; ++value) futures.push_back(kernel.call_async(value));
@@ -150,7 +150,7 @@ TEST(Messaging, FuturesAreAnsweredInOrderAndTakenInAny) {
   EXPECT_TRUE(refuses(Status::InvalidState, {"Future"}, [&] { return futures[0].get(); }));
 }
 
-TEST(Messaging, ADroppedFutureIsStillHandledAndGivesItsPlaceBack) {
+CASE(Messaging, ADroppedFutureIsStillHandledAndGivesItsPlaceBack, "MSG-4") {
   const auto kernel = spawn_stamper(small.with_queue_capacity(2));
   for (std::uint32_t value = 0; value < 300; ++value) {
     const perch::Future<Stamp> dropped = kernel.call_async(value);
@@ -158,13 +158,13 @@ TEST(Messaging, ADroppedFutureIsStillHandledAndGivesItsPlaceBack) {
   EXPECT_EQ(kernel.call(1U), (Stamp{1, 300, 0}));
 }
 
-TEST(Messaging, AFutureOutlivesItsKernel) {
+CASE(Messaging, AFutureOutlivesItsKernel, "MSG-4") {
   perch::Future<Stamp> future;
   future = spawn_stamper().call_async(6U);
   EXPECT_EQ(future.get(), (Stamp{6, 0, 0}));
 }
 
-TEST(Messaging, FullQueuesPushBackAndLoseNothing) {
+CASE(Messaging, FullQueuesPushBackAndLoseNothing, "MSG-5 LIF-7") {
   const auto kernel =
       spawn_stamper(small.with_input_queue_capacity(3).with_output_queue_capacity(5).without_auto_activate());
   const auto values = counting<std::uint32_t>(9);
@@ -196,7 +196,7 @@ TEST(Messaging, FullQueuesPushBackAndLoseNothing) {
   EXPECT_GE(metrics.output_stalls, 1U);
 }
 
-TEST(Messaging, WhatOnlyAnotherThreadCouldEndIsAnErrorNotAHang) {
+CASE(Messaging, WhatOnlyAnotherThreadCouldEndIsAnErrorNotAHang, "MSG-6") {
   const auto deaf = spawn_stamper(small.with_queue_capacity(8), "deaf");
   const auto hoarder = spawn_stamper(small.with_queue_capacity(2), "hoarder");
   const auto asleep = spawn_stamper(small.with_queue_capacity(2).without_auto_activate(), "asleep");
@@ -227,7 +227,7 @@ TEST(Messaging, WhatOnlyAnotherThreadCouldEndIsAnErrorNotAHang) {
   EXPECT_EQ(asleep.call(2U), (Stamp{2, 2, 0}));
 }
 
-TEST(Messaging, AFailedMessageReachesItsCallerAndTheKernelGoesOn) {
+CASE(Messaging, AFailedMessageReachesItsCallerAndTheKernelGoesOn, "MSG-9") {
   const auto kernel = spawn_stamper(LaunchOptions::single_block(100));
   EXPECT_TRUE(
       refuses(Status::HandlerFailed, {"'stamper'", "code 17"}, [&] { return kernel.call(fail_with + 17); }));
@@ -240,7 +240,7 @@ TEST(Messaging, AFailedMessageReachesItsCallerAndTheKernelGoesOn) {
   EXPECT_EQ(kernel.call(1U), (Stamp{1, 3, 0}));
 }
 
-TEST(Messaging, AFailedSendIsReportedInItsPlaceAmongTheReplies) {
+CASE(Messaging, AFailedSendIsReportedInItsPlaceAmongTheReplies, "MSG-9") {
   const auto kernel = spawn_stamper(small.with_queue_capacity(5));
   // Each lap puts the failure in a slot that held a success, and the other way about.
   for (std::uint32_t lap = 0; lap < 10; ++lap) {

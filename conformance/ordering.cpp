@@ -27,7 +27,7 @@ class Ordering : public testing::Test {};
 using Transfers = testing::Types<Transfer<perch::Scope::Block>, Transfer<perch::Scope::Warp>>;
 TYPED_TEST_SUITE(Ordering, Transfers, );
 
-TYPED_TEST(Ordering, ABufferRewrittenBetweenMessagesIsReadFresh) {
+TYPED_CASE(Ordering, ABufferRewrittenBetweenMessagesIsReadFresh, "MSG-13") {
   const perch::Device device;
   perch::CoherentBuffer<std::uint32_t> in(device, words_in_a_buffer);
   perch::CoherentBuffer<std::uint32_t> out(device, words_in_a_buffer);
@@ -47,7 +47,7 @@ TYPED_TEST(Ordering, ABufferRewrittenBetweenMessagesIsReadFresh) {
   }
 }
 
-TYPED_TEST(Ordering, AFinishedCopyIsReadFresh) {
+TYPED_CASE(Ordering, AFinishedCopyIsReadFresh, "MSG-13") {
   const perch::Device device;
   perch::Stream stream(device);
   perch::DeviceBuffer<std::uint32_t> in(device, words_in_a_buffer);
@@ -85,7 +85,7 @@ Line line_of(std::uint64_t number, bool complemented) {
   return line;
 }
 
-TEST(MessageOnly, MessagesStillArriveWhole) {
+CASE(MessageOnly, MessagesStillArriveWhole, "MSG-14") {
   // Blocks on both sides of the number of words that such a message takes.
   for (const unsigned threads : {1U, 11U, 13U, 14U, 64U}) {
     const auto kernel = perch::Device().spawn("complement", Complement{},
@@ -100,7 +100,7 @@ TEST(MessageOnly, MessagesStillArriveWhole) {
   }
 }
 
-TEST(MessageOnly, LoneCallsOutlastEveryTag) {
+CASE(MessageOnly, LoneCallsOutlastEveryTag, "MSG-14") {
   const auto kernel = perch::Device().spawn("complement", Complement{}, LaunchOptions::single_block(16));
   for (std::uint64_t number = 0; number < rounds(2000, 140'000); ++number) {
     ASSERT_EQ(kernel.call(line_of(number, false)), line_of(number, true));

@@ -34,7 +34,7 @@ std::string is(std::string_view field, std::uint64_t value) {
   return std::string(field) + " is " + std::to_string(value);
 }
 
-TEST(Refusals, ALaunchOutsideTheLimitsNamesTheFieldTheValueAndTheLimit) {
+CASE(Refusals, ALaunchOutsideTheLimitsNamesTheFieldTheValueAndTheLimit, "LAU-6") {
   const perch::Device device;
   const perch::Limits& limits = device.limits();
   perch::Stream stream(device);
@@ -72,7 +72,7 @@ struct Sums : Set {
 };
 
 // A reduction takes static shared memory on a GPU. Whatever that leaves must be named, and must work.
-TEST(Refusals, StaticSharedMemoryCountsWithTheDynamic) {
+CASE(Refusals, StaticSharedMemoryCountsWithTheDynamic, "LAU-6") {
   const perch::Device device;
   perch::Stream stream(device);
   perch::DeviceBuffer<std::uint32_t> word(device, 1);
@@ -90,7 +90,7 @@ TEST(Refusals, StaticSharedMemoryCountsWithTheDynamic) {
                       [&] { stream.launch({1, 100, 1, bytes + 1}, Sums{{word.data()}}); }));
 }
 
-TEST(Refusals, OptionsOutsideTheLimitsNameTheFieldAndTheValue) {
+CASE(Refusals, OptionsOutsideTheLimitsNameTheFieldAndTheValue, "LIF-6") {
   const std::size_t shared = perch::Device().limits().max_shared_memory_per_block;
   const std::size_t huge = std::numeric_limits<std::size_t>::max();
   const std::vector<std::pair<LaunchOptions, std::string>> cases{
@@ -115,7 +115,7 @@ TEST(Refusals, OptionsOutsideTheLimitsNameTheFieldAndTheValue) {
   EXPECT_EQ(spawn_stamper().call(1U), (Stamp{1, 0, 0}));
 }
 
-TEST(Refusals, StateCountsAgainstSharedMemory) {
+CASE(Refusals, StateCountsAgainstSharedMemory, "LIF-6") {
   const perch::Device device;
   const std::size_t shared = device.limits().max_shared_memory_per_block;
   Wide wide{};
@@ -127,7 +127,7 @@ TEST(Refusals, StateCountsAgainstSharedMemory) {
   EXPECT_EQ(device.spawn("wide", wide, small.with_shared_memory(shared - 16384 - 1024)).call(4095U), 77U);
 }
 
-TEST(Refusals, ANameIsUniqueAmongLiveKernels) {
+CASE(Refusals, ANameIsUniqueAmongLiveKernels, "LIF-6") {
   const auto first = spawn_stamper();
   first.send(1U);
   EXPECT_TRUE(refuses(Status::DuplicateName, {"'stamper'"}, [] { return spawn_stamper(); }));
@@ -137,7 +137,7 @@ TEST(Refusals, ANameIsUniqueAmongLiveKernels) {
   EXPECT_EQ(spawn_stamper().call(2U), (Stamp{2, 0, 0}));
 }
 
-TEST(Refusals, BlocksAndStatesMustMatchTheGrid) {
+CASE(Refusals, BlocksAndStatesMustMatchTheGrid, "LIF-6") {
   const LaunchOptions options = LaunchOptions::multi_block(3, 32);
   EXPECT_TRUE(refuses(Status::InvalidArgument, {"2 states", "grid_size is 3"},
                       [&] { return perch::Device().spawn("stamper", std::vector<Stamper>(2), options); }));
@@ -146,7 +146,7 @@ TEST(Refusals, BlocksAndStatesMustMatchTheGrid) {
   EXPECT_TRUE(refuses(Status::InvalidArgument, {"block is 3"}, [&] { return kernel.read_state(3); }));
 }
 
-TEST(Refusals, MemoryThatIsNotThereIsOutOfMemory) {
+CASE(Refusals, MemoryThatIsNotThereIsOutOfMemory, "DEV-6") {
   const perch::Device device;
   const std::size_t too_much = 2 * device.info().memory_bytes;
   EXPECT_TRUE(refuses(Status::OutOfMemory, {std::to_string(too_much)},
@@ -156,7 +156,7 @@ TEST(Refusals, MemoryThatIsNotThereIsOutOfMemory) {
   EXPECT_EQ(perch::DeviceBuffer<char>(device, 100).size(), 100U);
 }
 
-TEST(Refusals, ACopysEndsMustBeEqual) {
+CASE(Refusals, ACopysEndsMustBeEqual, "DEV-7") {
   const perch::Device device;
   perch::DeviceBuffer<std::uint32_t> buffer(device, 3);
   const std::vector<std::uint32_t> source(4);
@@ -164,17 +164,20 @@ TEST(Refusals, ACopysEndsMustBeEqual) {
                       [&] { perch::Stream(device).copy(source, buffer); }));
 }
 
-TEST(Refusals, ADeviceThatIsNotThere) {
+CASE(Refusals, ADeviceThatIsNotThere, "DEV-2") {
   const int count = perch::Device::count();
   EXPECT_TRUE(refuses(Status::InvalidArgument, {"index is " + std::to_string(count)},
                       [&] { return perch::Device(count); }));
   EXPECT_TRUE(refuses(Status::InvalidArgument, {"index is -1"}, [] { return perch::Device(-1); }));
 }
 
-TEST(Refusals, WithNoGpuTheErrorSaysSo) {
-  if (device_hiding_variable() == nullptr) GTEST_SKIP() << "this backend needs no GPU";
+CASE(Refusals, WithNoGpuTheErrorSaysSo, "DEV-3") {
+  if (vendor().visible_devices_variable == nullptr) {
+    EXPECT_EQ(perch::Device::count(), 1);
+    return;
+  }
   in_own_process([] {
-    setenv(device_hiding_variable(), "-1", 1);  // NOLINT(concurrency-mt-unsafe)
+    setenv(vendor().visible_devices_variable, "-1", 1);  // NOLINT(concurrency-mt-unsafe)
     EXPECT_EQ(perch::Device::count(), 0);
     EXPECT_TRUE(perch::Device::all().empty());
     EXPECT_TRUE(refuses(Status::NoDevice, {"GPU", "kokkos"}, [] { return perch::Device(); }));

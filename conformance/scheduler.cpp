@@ -13,7 +13,7 @@ INSTANTIATE_TEST_SUITE_P(Each, Strategies,
                                          Strategy::WorkStealing, Strategy::WorkSharing, Strategy::Hybrid),
                          testing::PrintToStringParamName());
 
-TEST_P(Strategies, EachItemRunsOnceUnderAnyLeaseAndMode) {
+CASE_P(Strategies, EachItemRunsOnceUnderAnyLeaseAndMode, "SCH-1 SCH-2") {
   const std::uint32_t nodes = rounds(1500, 60'000);
   const SchedulerConfig config{.strategy = GetParam(),
                                .share_threshold = 3,
@@ -31,7 +31,7 @@ TEST_P(Strategies, EachItemRunsOnceUnderAnyLeaseAndMode) {
   }
 }
 
-TEST_P(Strategies, WorkThatStartsInOneBlockSpreadsUnlessStatic) {
+CASE_P(Strategies, WorkThatStartsInOneBlockSpreadsUnlessStatic, "SCH-3 SCH-11") {
   const auto kernel =
       spawn_counter(0, crew(4, 1, SchedulerConfig{.strategy = GetParam(), .share_threshold = 8}));
   const auto have_run = [&] {
@@ -55,7 +55,7 @@ TEST_P(Strategies, WorkThatStartsInOneBlockSpreadsUnlessStatic) {
 
 class Scheduler : public SchedulerCase {};
 
-TEST_F(Scheduler, QueuedItemsSurviveDeactivationAndCanBeHandedBack) {
+CASE_F(Scheduler, QueuedItemsSurviveDeactivationAndCanBeHandedBack, "SCH-5") {
   const std::uint32_t nodes = rounds(3000, 60'000);
   const LaunchOptions options =
       crew(3, 1, SchedulerWarpConfig({.priority_levels = 2}).with_work_queue_capacity(8)).with_lease(1ns);
@@ -74,7 +74,7 @@ TEST_F(Scheduler, QueuedItemsSurviveDeactivationAndCanBeHandedBack) {
   EXPECT_EQ(runs(nodes), std::vector(nodes, 1U));
 }
 
-TEST_F(Scheduler, ALongRangeIsOneEntryAndEachOfItsIndicesRuns) {
+CASE_F(Scheduler, ALongRangeIsOneEntryAndEachOfItsIndicesRuns, "SCH-6") {
   const std::uint32_t count = rounds(2000, 60'000);
   const auto kernel =
       spawn_counter(0, crew(2, 2, SchedulerWarpConfig().with_work_queue_capacity(4).with_pool_capacity(256)));
@@ -86,7 +86,7 @@ TEST_F(Scheduler, ALongRangeIsOneEntryAndEachOfItsIndicesRuns) {
   EXPECT_EQ(runs(8 + count), expected);
 }
 
-TEST_F(Scheduler, AnExhaustedPoolFailsTheKernelByNameAndHandsTheWorkBack) {
+CASE_F(Scheduler, AnExhaustedPoolFailsTheKernelByNameAndHandsTheWorkBack, "SCH-7") {
   const std::uint32_t nodes = 60'000;
   const auto cramped = SchedulerWarpConfig().with_work_queue_capacity(4).with_pool_capacity(10);
   std::optional kernel = spawn_counter(nodes, crew(2, 2, cramped));
@@ -108,7 +108,7 @@ TEST_F(Scheduler, AnExhaustedPoolFailsTheKernelByNameAndHandsTheWorkBack) {
   EXPECT_EQ(runs(nodes), std::vector(nodes, 1U));
 }
 
-TEST_P(Strategies, ASlowBlockIsNotGivenMoreThanItCanHold) {
+CASE_P(Strategies, ASlowBlockIsNotGivenMoreThanItCanHold, "SCH-7") {
   const std::uint32_t count = rounds(1000, 20'000);
   const auto cramped = SchedulerWarpConfig({.strategy = GetParam(), .share_threshold = 0})
                            .with_work_queue_capacity(8)
@@ -120,7 +120,7 @@ TEST_P(Strategies, ASlowBlockIsNotGivenMoreThanItCanHold) {
   EXPECT_EQ(runs(count), std::vector(count, 1U));
 }
 
-TEST_F(Scheduler, AnUrgentItemIsTakenInPastAFullShelfAndALongRange) {
+CASE_F(Scheduler, AnUrgentItemIsTakenInPastAFullShelfAndALongRange, "SCH-4") {
   const auto cramped =
       SchedulerWarpConfig({.priority_levels = 2}).with_work_queue_capacity(8).with_pool_capacity(0);
   const auto kernel = spawn_counter(0, crew(1, 1, cramped));
@@ -136,7 +136,7 @@ TEST_F(Scheduler, AnUrgentItemIsTakenInPastAFullShelfAndALongRange) {
   EXPECT_EQ(kernel.terminate(perch::Stop::Now).size(), 3U);
 }
 
-TEST_F(Scheduler, TheHostIsHeldBackAndNeverExhaustsThePool) {
+CASE_F(Scheduler, TheHostIsHeldBackAndNeverExhaustsThePool, "SCH-7") {
   const std::uint32_t count = rounds(300, 20'000);
   const auto kernel =
       spawn_counter(0, crew(1, 1, SchedulerWarpConfig().with_work_queue_capacity(2).with_pool_capacity(0))
@@ -159,7 +159,7 @@ struct Runner {
   }
 };
 
-TEST_F(Scheduler, WorkThatDoesNotGrowFitsAtTheEndOfALease) {
+CASE_F(Scheduler, WorkThatDoesNotGrowFitsAtTheEndOfALease, "SCH-7") {
   const std::uint32_t count = 8 * warp;
   const std::uint32_t laps = rounds(20, 2000);
   const auto cramped = SchedulerWarpConfig().with_work_queue_capacity(16).with_pool_capacity(0);
@@ -181,7 +181,7 @@ struct Foreman {
   }
 };
 
-TEST_F(Scheduler, ItemsComeFromKernelsToo) {
+CASE_F(Scheduler, ItemsComeFromKernelsToo, "SCH-8 SCH-2") {
   const std::uint32_t count = rounds(200, 10'000);
   const perch::Router router(device);
   for (const KernelMode mode : {KernelMode::Persistent, KernelMode::EventDriven}) {
@@ -199,7 +199,7 @@ TEST_F(Scheduler, ItemsComeFromKernelsToo) {
   }
 }
 
-TEST_F(Scheduler, ASpawnTooManyIsRefusedAndAFailureIsCounted) {
+CASE_F(Scheduler, ASpawnTooManyIsRefusedAndAFailureIsCounted, "SCH-8") {
   const auto kernel = spawn_counter(0, crew(1, 1));
   kernel.send(Item{.payload = {.is_greedy = true}, .count = 3});
   kernel.wait_idle(ample);
@@ -207,7 +207,7 @@ TEST_F(Scheduler, ASpawnTooManyIsRefusedAndAFailureIsCounted) {
   EXPECT_EQ(kernel.metrics().last_handler_code, static_cast<std::uint32_t>(Status::TooManySends));
 }
 
-TEST_F(Scheduler, IdleTimeIsTheTimeWithNoWork) {
+CASE_F(Scheduler, IdleTimeIsTheTimeWithNoWork, "SCH-11") {
   const auto kernel = spawn_counter(0, crew(2, 1, SchedulerConfig{Strategy::Static}));
   kernel.send_to(0, Item{.payload = {.microseconds = 1000}, .count = 100 * warp});
   kernel.wait_idle(ample);
@@ -275,12 +275,14 @@ void expect_gangs(const perch::Device& device) {
   }
 }
 
-TEST_F(Scheduler, AWarpHandlesAnItemWhicheverWarpSchedules) { expect_gangs<perch::Scope::Warp>(device); }
-TEST_F(Scheduler, TheWorkersBarrierLeavesOutWhicheverWarpSchedules) {
+CASE_F(Scheduler, AWarpHandlesAnItemWhicheverWarpSchedules, "SCH-9") {
+  expect_gangs<perch::Scope::Warp>(device);
+}
+CASE_F(Scheduler, TheWorkersBarrierLeavesOutWhicheverWarpSchedules, "SCH-9") {
   expect_gangs<perch::Scope::Block>(device);
 }
 
-TEST_F(Scheduler, FreesGoOnBesideEndlessWork) {
+CASE_F(Scheduler, FreesGoOnBesideEndlessWork, "SCH-5 LEA-4") {
   const auto kernel = spawn_counter(0, crew(2, 1).with_lease(perch::forever));
   kernel.send(Item{.payload = {.microseconds = 100}, .count = ~0U});
   for (int free = 0; free < 5; ++free) {

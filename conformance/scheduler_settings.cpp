@@ -25,7 +25,7 @@ class SchedulerSettings : public SchedulerCase {
   }
 };
 
-TEST_F(SchedulerSettings, HigherPrioritiesRunFirst) {
+CASE_F(SchedulerSettings, HigherPrioritiesRunFirst, "SCH-4") {
   for (const std::uint32_t levels : {1U, 3U, 16U}) {
     const auto kernel = spawn_counter(
         0, crew(1, 1, SchedulerConfig{.strategy = Strategy::Priority, .priority_levels = levels})
@@ -46,15 +46,15 @@ TEST_F(SchedulerSettings, HigherPrioritiesRunFirst) {
   }
 }
 
-TEST_F(SchedulerSettings, OnlyPriorityTakesUrgentWorkToABlockThatIsBusy) {
+CASE_F(SchedulerSettings, OnlyPriorityTakesUrgentWorkToABlockThatIsBusy, "SCH-4") {
   for (const Strategy strategy : {Strategy::Priority, Strategy::WorkStealing}) {
-    const auto kernel =
-        spawn_counter(0, crew(2, 1, SchedulerConfig{.strategy = strategy, .priority_levels = 2})
-                             .with_lease(1s)
-                             .without_auto_activate());
+    const auto kernel = spawn_counter(
+        0, crew(2, 1, SchedulerConfig{.strategy = strategy, .priority_levels = 2}).with_lease(1s));
     for (std::size_t block = 0; block < 2; ++block)
-      kernel.send_to(block,
-                     Item{.payload = {.node = Counter::most_nodes, .microseconds = 500}, .count = 1U << 30U});
+      kernel.block(block).call(
+          Item{.payload = {.node = Counter::most_nodes, .microseconds = 500}, .count = 1U << 30U});
+    // Neither is still asking for work after this.
+    kernel.deactivate();
     kernel.activate();
     const std::uint32_t urgent = 20 * warp;
     const auto ran_elsewhere = [&] {
@@ -72,7 +72,7 @@ TEST_F(SchedulerSettings, OnlyPriorityTakesUrgentWorkToABlockThatIsBusy) {
   }
 }
 
-TEST_F(SchedulerSettings, NoWorkMovesBelowAThreshold) {
+CASE_F(SchedulerSettings, NoWorkMovesBelowAThreshold, "SCH-10") {
   const std::uint32_t count = 10 * warp;
   EXPECT_EQ(after_burst(2, {.steal_threshold = count + 1}, count)[1].run, 0U);
   EXPECT_TRUE(eventually([&] { return after_burst(2, {.steal_threshold = warp}, count)[1].stolen > 0; }));
@@ -85,7 +85,7 @@ TEST_F(SchedulerSettings, NoWorkMovesBelowAThreshold) {
 }
 
 // A block takes what it was given all at once, and has run that before it is short again.
-TEST_F(SchedulerSettings, ABatchIsNoLargerThanAllowed) {
+CASE_F(SchedulerSettings, ABatchIsNoLargerThanAllowed, "SCH-10") {
   const auto largest_batch = [&](std::size_t most) {
     std::vector<Item> items;
     for (std::uint32_t node = 0; node < 8 * warp; ++node)
@@ -103,7 +103,7 @@ TEST_F(SchedulerSettings, ABatchIsNoLargerThanAllowed) {
 }
 
 // With a threshold that only the first block reaches, work takes just one hop.
-TEST_F(SchedulerSettings, WorkGoesOnlyToTheNeighbourhood) {
+CASE_F(SchedulerSettings, WorkGoesOnlyToTheNeighbourhood, "SCH-10") {
   const auto reached = [&](std::size_t neighbours) {
     const std::size_t threshold = std::size_t{12} * warp;
     const auto blocks =
@@ -124,7 +124,7 @@ TEST_F(SchedulerSettings, WorkGoesOnlyToTheNeighbourhood) {
   EXPECT_TRUE(eventually(reaches_far));
 }
 
-TEST_F(SchedulerSettings, AnIdleSchedulerPausesForThePollInterval) {
+CASE_F(SchedulerSettings, AnIdleSchedulerPausesForThePollInterval, "SCH-10") {
   const auto kernel =
       spawn_counter(0, crew(1, 1, SchedulerWarpConfig().with_poll_interval_ns(1'000'000)).with_lease(1s));
   constexpr int laps = 20;
@@ -136,7 +136,7 @@ TEST_F(SchedulerSettings, AnIdleSchedulerPausesForThePollInterval) {
   EXPECT_GT(std::chrono::steady_clock::now() - start, laps * 500us);
 }
 
-TEST_F(SchedulerSettings, BadOnesAreRefusedByName) {
+CASE_F(SchedulerSettings, BadOnesAreRefusedByName, "SCH-10") {
   const auto is_refused = [&](const LaunchOptions& options, std::initializer_list<std::string_view> words) {
     return refuses(Status::InvalidArgument, words, [&] { return spawn_counter(0, options); });
   };
@@ -164,7 +164,7 @@ TEST_F(SchedulerSettings, BadOnesAreRefusedByName) {
                       [&] { return device.spawn("plain", Stamper{}, crew(1, 1)); }));
 }
 
-TEST_F(SchedulerSettings, TheyArePlainValues) {
+CASE_F(SchedulerSettings, TheyArePlainValues, "VAL-4") {
   constexpr auto config = SchedulerWarpConfig({Strategy::Hybrid})
                               .with_scheduler_warp(1)
                               .with_work_queue_capacity(64)

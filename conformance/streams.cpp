@@ -19,7 +19,7 @@ struct Step {
 
 std::uint64_t ticks_in_20ms() { return perch::Device().info().ticks_per_second / 50; }
 
-TEST(Buffers, StartZeroed) {
+CASE(Buffers, StartZeroed, "DEV-4") {
   const perch::Device device;
   perch::Stream stream(device);
   const std::vector<int> ones(5000, 1);
@@ -36,7 +36,7 @@ TEST(Buffers, StartZeroed) {
   }
 }
 
-TEST(Buffers, MoveAndMayBeEmpty) {
+CASE(Buffers, MoveAndMayBeEmpty, "DEV-4") {
   perch::CoherentBuffer<double> first(perch::Device(), 3);
   first[2] = 1.5;
   perch::CoherentBuffer<double> second(perch::Device(), 0);
@@ -47,7 +47,7 @@ TEST(Buffers, MoveAndMayBeEmpty) {
   EXPECT_EQ(reinterpret_cast<std::uintptr_t>(second.data()) % 128, 0U);
 }
 
-TEST(Buffers, WaitForTheirKernelsWhenDestroyed) {
+CASE(Buffers, WaitForTheirKernelsWhenDestroyed, "DEV-5") {
   const perch::Device device;
   perch::Stream stream(device);
   {
@@ -57,7 +57,7 @@ TEST(Buffers, WaitForTheirKernelsWhenDestroyed) {
   EXPECT_NO_THROW(stream.synchronize());
 }
 
-TEST(Copies, GoBetweenAllKindsOfMemory) {
+CASE(Copies, GoBetweenAllKindsOfMemory, "DEV-7") {
   const perch::Device device;
   perch::Stream stream(device);
   const auto original = counting<std::uint16_t>(10'001);
@@ -77,7 +77,7 @@ TEST(Copies, GoBetweenAllKindsOfMemory) {
   EXPECT_TRUE(std::ranges::equal(coherent, rotated));
 }
 
-TEST(Streams, RunInOrder) {
+CASE(Streams, RunInOrder, "STR-1") {
   const perch::Device device;
   perch::Stream stream(device);
   perch::CoherentBuffer<std::uint32_t> word(device, 1);
@@ -87,7 +87,7 @@ TEST(Streams, RunInOrder) {
   EXPECT_EQ(word[0], 1234U);
 }
 
-TEST(Streams, FinishWhenDestroyedOrReplaced) {
+CASE(Streams, FinishWhenDestroyedOrReplaced, "STR-1") {
   const perch::Device device;
   perch::CoherentBuffer<std::uint32_t> word(device, 1);
   {
@@ -100,7 +100,7 @@ TEST(Streams, FinishWhenDestroyedOrReplaced) {
   EXPECT_EQ(word[0], 12U);
 }
 
-TEST(Streams, TakeLaunchesFromManyThreads) {
+CASE(Streams, TakeLaunchesFromManyThreads, "STR-1") {
   const perch::Device device;
   perch::Stream stream(device);
   perch::DeviceBuffer<std::uint32_t> words(device, 4);
@@ -110,7 +110,7 @@ TEST(Streams, TakeLaunchesFromManyThreads) {
   EXPECT_EQ(download(words, stream), std::vector<std::uint32_t>(4, 123456789));
 }
 
-TEST(Events, OrderStreamsAndMeasureTime) {
+CASE(Events, OrderStreamsAndMeasureTime, "STR-2") {
   const perch::Device device;
   perch::Stream slow(device);
   perch::Stream quick(device);
@@ -125,7 +125,7 @@ TEST(Events, OrderStreamsAndMeasureTime) {
   EXPECT_GE(end.since(start), 19ms);
 }
 
-TEST(Events, OutliveTheirStream) {
+CASE(Events, OutliveTheirStream, "STR-2") {
   const perch::Event event = perch::Stream(perch::Device()).record();
   event.synchronize();
   EXPECT_TRUE(event.done());

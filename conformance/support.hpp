@@ -1,7 +1,6 @@
 // What the cases share: ways to wait and to expect a refusal, and the handlers that many of them use.
 #pragma once
 
-#include <gtest/gtest.h>
 #include <sys/resource.h>
 
 #include <algorithm>
@@ -22,6 +21,8 @@
 #include <thread>
 #include <vector>
 
+#include "case.hpp"
+
 namespace conformance {
 
 using namespace std::chrono_literals;  // NOLINT(google-build-using-namespace)
@@ -35,10 +36,15 @@ using perch::Status;
 inline constexpr auto ample = 60s;
 inline constexpr LaunchOptions small = LaunchOptions::single_block(32);
 
-// How many rounds a stress case takes: a GPU gets through far more.
+// How many rounds a stress case takes: a GPU gets through far more, unless it runs under a sanitizer.
 inline std::uint32_t rounds(std::uint32_t on_reference, std::uint32_t on_gpu) {
-  return perch::backend_name() == "kokkos" ? on_reference : on_gpu;
+  static const bool are_few =
+      perch::backend_name() == "kokkos" || std::getenv("PERCH_BRIEF") != nullptr;  // NOLINT(*-mt-unsafe)
+  return are_few ? on_reference : on_gpu;
 }
+
+// Then the driver is stuck for as long as a kernel is.
+inline bool launches_block() { return perch::Device().limits().max_resident_kernels == 1; }
 
 template <class Condition>
 bool eventually(const Condition& holds) {

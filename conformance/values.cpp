@@ -1,5 +1,5 @@
 // The launch types as plain values. This file is host-only code: no device compiler sees it.
-#include <gtest/gtest.h>
+#include "case.hpp"
 
 #include <array>
 #include <cstdint>
@@ -28,11 +28,11 @@ static_assert(LaunchConfig::for_num_elems(1000) == LaunchConfig{4, 256});
 static_assert(LaunchOptions::multi_block(4, 64).with_lease(1ms).lease == 1ms);
 static_assert(Dim3(7) == Dim3(7, 1, 1));
 
-TEST(Values, ForNumElemsIsTheSmallestGridThatCovers) {
+CASE(Values, ForNumElemsIsTheSmallestGridThatCovers, "VAL-1") {
   constexpr std::uint64_t most = std::numeric_limits<std::uint64_t>::max();
   std::vector<std::uint64_t> counts{1,        255, 256, 257, 0xffff'ffff, 0x1'0000'0000, 0x1'0000'0001,
                                     most - 1, most};
-  std::mt19937_64 random(1);
+  std::mt19937_64 random(conformance::seed() + 1);
   while (counts.size() < 2000) counts.push_back((random() >> random() % 64) | 1U);
   for (const std::uint64_t count : counts) {
     const std::uint64_t block = 1 + random() % 1024;
@@ -45,8 +45,8 @@ TEST(Values, ForNumElemsIsTheSmallestGridThatCovers) {
   EXPECT_EQ(LaunchConfig::for_num_elems(0).grid_dim.volume(), 0U);
 }
 
-TEST(Values, ConfigsKeyMapsAndHashTables) {
-  std::mt19937 random(2);
+CASE(Values, ConfigsKeyMapsAndHashTables, "VAL-2") {
+  std::mt19937 random(conformance::seed() + 2);
   const auto dim = [&] { return Dim3(random() % 3, random() % 3, random() % 3); };
   std::map<LaunchConfig, std::string> ordered;
   std::unordered_set<LaunchConfig> hashed;
@@ -64,10 +64,10 @@ TEST(Values, ConfigsKeyMapsAndHashTables) {
   EXPECT_EQ(hashes.size(), texts.size());
 }
 
-TEST(Values, ConfigsAreTotallyOrderedAtTheEdgesOfTheirFields) {
+CASE(Values, ConfigsAreTotallyOrderedAtTheEdgesOfTheirFields, "VAL-2") {
   constexpr std::array<std::uint64_t, 6> edges{
       0, 1, 0xffff'ffff, 0x1'0000'0000, 0x1'0000'0001, ~std::uint64_t{0}};
-  std::mt19937 random(3);
+  std::mt19937 random(conformance::seed() + 3);
   const auto config_of = [](const std::array<std::uint64_t, 10>& f) {
     return LaunchConfig{{f[0], f[1], f[2]}, {f[3], f[4], f[5]}, {f[6], f[7], f[8]}, f[9]};
   };
@@ -93,7 +93,7 @@ std::string error_of(const Action& action) {
   return "";
 }
 
-TEST(Values, AConfigIsValidatedWithNoDevice) {
+CASE(Values, AConfigIsValidatedWithNoDevice, "VAL-3") {
   const perch::Limits limits{.max_grid_dim = {0x7fff'ffff, 65535, 65535},
                              .max_block_dim = {1024, 1024, 64},
                              .max_threads_per_dim = 0xffff'ffff,
@@ -120,7 +120,7 @@ TEST(Values, AConfigIsValidatedWithNoDevice) {
     EXPECT_EQ(error_of([&] { perch::validate(each.first, limits); }), each.second);
 }
 
-TEST(Values, ExtentsDeriveAndRefuse) {
+CASE(Values, ExtentsDeriveAndRefuse, "LAU-8") {
   using perch::LaunchExtent;
   static_assert(LaunchExtent::exact(10).div_floor(4) == LaunchExtent::exact(2));
   static_assert(LaunchExtent::exact(10).div_ceil(4).times(5).plus(2).at_most(99).at_most(16).max() == 16);
@@ -144,14 +144,14 @@ TEST(Values, ExtentsDeriveAndRefuse) {
   says("is null", [] { return LaunchExtent::ceiling(1, static_cast<const std::uint32_t*>(nullptr)); });
 }
 
-TEST(Values, OptionsHaveTheDocumentedDefaults) {
+CASE(Values, OptionsHaveTheDocumentedDefaults, "VAL-4") {
   EXPECT_EQ(
       text_of(LaunchOptions{}),
       "{mode Persistent, grid_size 1, block_size 256, input_queue_capacity 1024, output_queue_capacity 1024, "
       "shared_memory_size 0, auto_activate true, lease 5000000 ns}");
 }
 
-TEST(Values, EachBuilderSetsItsOwnField) {
+CASE(Values, EachBuilderSetsItsOwnField, "VAL-4") {
   constexpr LaunchOptions built = LaunchOptions{}
                                       .with_mode(perch::KernelMode::EventDriven)
                                       .with_grid_size(2)
@@ -178,14 +178,14 @@ TEST(Values, EachBuilderSetsItsOwnField) {
   EXPECT_NE(built, built.with_priority(0));
 }
 
-TEST(Values, TimeoutsSaturate) {
+CASE(Values, TimeoutsSaturate, "VAL-5") {
   EXPECT_EQ(perch::Timeout(std::chrono::hours::max()).duration(), perch::forever);
   EXPECT_EQ(perch::Timeout(perch::forever).duration(), perch::forever);
   EXPECT_EQ(perch::Timeout(std::chrono::hours::min()).duration(), 0ns);
   EXPECT_EQ(perch::Timeout(1.5ms).duration(), 1500us);
 }
 
-TEST(Values, DevicesDescribeThemselves) {
+CASE(Values, DevicesDescribeThemselves, "DEV-1") {
   const std::vector<perch::Device> devices = perch::Device::all();
   ASSERT_EQ(std::ssize(devices), perch::Device::count());
   ASSERT_EQ(devices.at(0), perch::Device());

@@ -69,6 +69,10 @@ need_nvcc() {
   command -v nvcc >/dev/null || die "nvcc was not found; install the CUDA toolkit, 12.8 or later, and put it on PATH"
 }
 
+need_for_tests() {
+  need g++:c++ libgtest-dev:gtest/gtest.h nlohmann-json3-dev:nlohmann/json.hpp
+}
+
 # configure PRESET [CMAKE-OPTION...]
 configure() {
   local preset=$1 options=()

@@ -2,7 +2,7 @@
 
 # Runs the whole conformance suite, with these environment variables set.
 function(add_conformance_run name)
-  add_test(NAME ${name} COMMAND perch-conformance --gtest_brief=1)
+  add_test(NAME ${name} COMMAND perch-conformance)
   set_tests_properties(${name} PROPERTIES ENVIRONMENT "${ARGN}" TIMEOUT 600 LABELS device RUN_SERIAL ON)
 endfunction()
 
@@ -36,6 +36,16 @@ if(PERCH_BACKEND STREQUAL kokkos)
   add_test(NAME internals COMMAND perch-test-internals --gtest_brief=1)
 
   if(NOT PERCH_SANITIZERS)
+    add_executable(perch-test-subjects subjects.cpp)
+    target_link_libraries(perch-test-subjects PRIVATE perch-conformance-runner)
+    find_package(nlohmann_json REQUIRED)
+    add_executable(perch-test-runner runner.cpp)
+    target_compile_options(perch-test-runner PRIVATE -O0)
+    target_link_libraries(perch-test-runner PRIVATE GTest::gtest_main nlohmann_json::nlohmann_json)
+    add_test(NAME runner COMMAND perch-test-runner --gtest_brief=1 WORKING_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+    add_test(NAME requirements COMMAND perch-conformance --requirements)
+    add_test(NAME mutants-apply COMMAND ${PROJECT_SOURCE_DIR}/scripts/mutants --check)
+    add_test(NAME support-table COMMAND ${PROJECT_SOURCE_DIR}/scripts/support-table --check)
     add_test(NAME misuse COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check-misuse ${CMAKE_CXX_COMPILER})
   endif()
 endif()

@@ -1,48 +1,18 @@
 // The examples and tools, run from a shell as a user would. The working directory is the one that holds them.
 #include <gtest/gtest.h>
 #include <png.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include <cmath>
-#include <cstdlib>
 #include <cstring>
-#include <filesystem>
-#include <fstream>
 #include <nlohmann/json.hpp>
 #include <random>
 #include <sstream>
 #include <string>
 #include <vector>
 
+#include "shell.hpp"
+
 namespace {
-
-struct Outcome {
-  int code;
-  std::string out, err;
-};
-
-// The command has a scratch folder in $T.
-Outcome run(const std::string& command, const std::string& input = "") {
-  const auto folder = std::filesystem::temp_directory_path() / ("perch-programs-" + std::to_string(getpid()));
-  std::filesystem::create_directories(folder);
-  std::ofstream(folder / "in", std::ios::binary) << input;
-  const std::string line =
-      "T='" + folder.string() + "'; { " + command + R"(; } <"$T/in" >"$T/out" 2>"$T/err")";
-  const int status = std::system(line.c_str());  // NOLINT(concurrency-mt-unsafe, bugprone-command-processor)
-  const auto contents = [&](const char* name) {
-    return (std::ostringstream() << std::ifstream(folder / name, std::ios::binary).rdbuf()).str();
-  };
-  Outcome outcome{WEXITSTATUS(status), contents("out"), contents("err")};
-  std::filesystem::remove_all(folder);
-  return outcome;
-}
-
-void expect_complaint(const std::string& command, const std::string& words, const std::string& input = "") {
-  const Outcome outcome = run(command, input);
-  EXPECT_NE(outcome.code, 0) << words;
-  EXPECT_NE(outcome.err.find(words), std::string::npos) << outcome.err;
-}
 
 std::string bytes_of(const std::vector<float>& samples) {
   return {reinterpret_cast<const char*>(samples.data()), samples.size() * sizeof(float)};

@@ -3,6 +3,7 @@
 
 #include <cstdio>
 #include <cstdlib>
+#include <fstream>
 #include <future>
 #include <memory>
 #include <stdexcept>
@@ -174,6 +175,28 @@ void foreign_capture(const std::function<void()>& meanwhile) {
   scene.finish();
 }
 
-const char* device_hiding_variable() { return "CUDA_VISIBLE_DEVICES"; }
+Vendor vendor() {
+  static constexpr auto spelled = [](int version) {
+    return "CUDA " + std::to_string(version / 1000) + '.' + std::to_string(version % 1000 / 10);
+  };
+  return {"CUDA_VISIBLE_DEVICES",
+          {"CUDA_LAUNCH_BLOCKING", "CUDA_DEVICE_MAX_CONNECTIONS"},
+          spelled(CUDART_VERSION),
+          [] {
+            int version = 0;
+            check(cudaDriverGetVersion(&version));
+            // The kernel module has the release's number, which the runtime does not give.
+            std::string module;
+            std::getline(std::ifstream("/proc/driver/nvidia/version"), module);
+            return spelled(version) +
+                   (module.empty() ? "" : "; " + module.substr(0, module.find("  Release")));
+          },
+          [] {
+            std::size_t unused = 0;
+            std::size_t all = 0;
+            check(cudaMemGetInfo(&unused, &all));
+            return all - unused;
+          }};
+}
 
 }  // namespace conformance

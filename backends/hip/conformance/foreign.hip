@@ -116,6 +116,21 @@ void foreign_capture(const std::function<void()>& meanwhile) {
   });
 }
 
-const char* device_hiding_variable() { return "HIP_VISIBLE_DEVICES"; }
+Vendor vendor() {
+  return {"HIP_VISIBLE_DEVICES",
+          {"HIP_LAUNCH_BLOCKING", "GPU_MAX_HW_QUEUES"},
+          "HIP " + std::to_string(HIP_VERSION_MAJOR) + '.' + std::to_string(HIP_VERSION_MINOR),
+          [] {
+            int version = 0;
+            check(hipDriverGetVersion(&version));
+            return "HIP " + std::to_string(version);
+          },
+          [] {
+            std::size_t unused = 0;
+            std::size_t all = 0;
+            check(hipMemGetInfo(&unused, &all));
+            return all - unused;
+          }};
+}
 
 }  // namespace conformance

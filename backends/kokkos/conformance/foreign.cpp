@@ -53,6 +53,13 @@ std::function<void()> foreign_graph(perch::NativeStream stream,
   return [graph, stream] { driver::replay(*stream, *graph); };
 }
 
-const char* device_hiding_variable() { return nullptr; }
+Vendor vendor() {
+  return {
+      nullptr,
+      {"PERCH_PROFILE"},
+      "Kokkos " + std::to_string(KOKKOS_VERSION / 10000) + '.' + std::to_string(KOKKOS_VERSION / 100 % 100),
+      [] { return std::string("none"); },
+      [] { return std::size_t{0}; }};
+}
 
 }  // namespace conformance

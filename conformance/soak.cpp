@@ -1,0 +1,214 @@
+// Queues, K2K and the scheduler at once, for as long as the user likes. Each has a host thread that checks
+// every lap, and replaces its kernel every few. Another frees memory behind their backs.
+#include <malloc.h>
+#include <unistd.h>
+
+#include <fstream>
+#include <random>
+#include <ranges>
+
+#include "foreign.hpp"
+#include "support.hpp"
+
+namespace conformance {
+namespace {
+
+// A sum of these changes if any is lost, repeated or altered.
+constexpr std::uint64_t scrambled(std::uint64_t number) {
+  number *= 0x9e37'79b9'7f4a'7c15U;
+  return (number ^ number >> 29U) * 0xbf58'476d'1ce4'e5b9U;
+}
+
+struct Scrambler {
+  using Accepts = perch::Messages<std::uint64_t>;
+  static constexpr auto scope = perch::Scope::Thread;
+
+  PERCH_DEVICE std::uint64_t operator()(perch::Context<Scrambler>& /*ctx*/, std::uint64_t number) const {
+    return scrambled(number);
+  }
+};
+
+// Goes round the blocks, `stride` at a time, and gathers a mark from each hop.
+struct Baton {
+  std::uint64_t marks;
+  std::uint32_t hops, stride;
+};
+
+struct BatonPasser {
+  using Accepts = perch::Messages<Baton>;
+  static constexpr auto scope = perch::Scope::Thread;
+  static constexpr unsigned max_sends = 1;
+  std::uint64_t* sum;
+
+  PERCH_DEVICE void operator()(perch::Context<BatonPasser>& ctx, Baton baton) const {
+    const auto next = ctx.self<Baton>().block((ctx.block_rank() + baton.stride) % ctx.grid_size());
+    if (baton.hops == 0)
+      perch::AtomicRef(*sum).fetch_add(scrambled(baton.marks));
+    else
+      ctx.send(next, {baton.marks + baton.hops, baton.hops - 1, baton.stride});
+  }
+};
+
+// Node n has the children 2n and 2n + 1.
+struct Brancher {
+  using Accepts = perch::Messages<perch::WorkItem<std::uint64_t>>;
+  static constexpr auto scope = perch::Scope::Thread;
+  static constexpr unsigned max_spawns = 1;
+  static constexpr std::size_t sums = 4096;
+  std::uint64_t* partial;
+  std::uint64_t nodes;
+
+  PERCH_DEVICE void operator()(perch::Context<Brancher>& ctx, perch::WorkItem<std::uint64_t> item) const {
+    const std::uint64_t node = item.payload + item.index;
+    perch::AtomicRef(partial[ctx.global_rank() % sums]).fetch_add(scrambled(node));
+    if (2 * node < nodes) ctx.spawn({.payload = 2 * node, .count = 2});
+  }
+};
+
+// Each of these runs one kernel for a few laps, and returns how many messages it has checked.
+constexpr std::uint64_t laps_of_a_kernel = 3;
+
+std::uint64_t soak_queues(const LaunchOptions& options, std::mt19937& random) {
+  const std::uint64_t batch = rounds(256, 16'384);
+  const std::uint64_t total = laps_of_a_kernel * rounds(1, 200) * batch;
+  const auto kernel = perch::Device().spawn(
+      "queues", Scrambler{},
+      options.with_block_size(rounds(32, 512)).with_queue_capacity(4 * batch + random() % 100));
+  const std::uint64_t first = random();
+  std::uint64_t wrong = 0;
+  for (std::uint64_t sent = 0, received = 0; received < total;) {
+    for (; sent < std::min(total, received + 3 * batch); sent += batch)
+      kernel.send_batch(std::views::iota(first + sent, first + sent + batch));
+    const auto check = [&](std::uint64_t reply) noexcept {
+      wrong += reply == scrambled(first + received++) ? 0U : 1U;
+    };
+    if (const Status status = kernel.receive_batch_for(batch, check, ample).status; status != Status::Ok) {
+      ADD_FAILURE() << status << " after " << received << " replies";
+      break;
+    }
+  }
+  EXPECT_EQ(wrong, 0U);
+  EXPECT_EQ(kernel.try_receive().status(), Status::NoReply);
+  return total;
+}
+
+std::uint64_t soak_k2k(const LaunchOptions& options, std::mt19937& random) {
+  const perch::Device device;
+  const std::uint32_t blocks = std::min(rounds(2, 32), device.info().multiprocessors);
+  const std::uint32_t hops = rounds(30, 5000);
+  perch::Stream stream(device);
+  perch::DeviceBuffer<std::uint64_t> sum(device, 1);
+  const auto kernel = device.spawn("k2k", BatonPasser{sum.data()},
+                                   options.with_grid_size(blocks).with_block_size(rounds(8, 128)));
+  perch::Router(device).route<Baton>("k2k", "k2k");
+  std::uint64_t expected = 0;
+  for (std::uint64_t lap = 0; lap < laps_of_a_kernel; ++lap) {
+    // An inbox holds all the batons that can use it, so no cycle can fill.
+    for (std::uint32_t baton = 0; baton < blocks * blocks; ++baton) {
+      const std::uint64_t marks = random();
+      kernel.send_to(baton % blocks, Baton{marks, hops, baton / blocks});
+      expected += scrambled(marks + std::uint64_t{hops} * (hops + 1) / 2);
+    }
+    kernel.wait_idle(ample);
+    EXPECT_EQ(download(sum, stream).at(0), expected);
+  }
+  kernel.terminate();
+  EXPECT_EQ(kernel.metrics().k2k_handled, laps_of_a_kernel * blocks * blocks * hops);
+  return kernel.metrics().k2k_handled;
+}
+
+std::uint64_t soak_scheduler(const LaunchOptions& options, std::mt19937& random) {
+  static const std::uint64_t nodes = (std::uint64_t{1} << rounds(9, 22)) - 1;
+  static const std::uint64_t sum_of_a_tree = [] {
+    std::uint64_t sum = 0;
+    for (std::uint64_t node = 1; node <= nodes; ++node) sum += scrambled(node);
+    return sum;
+  }();
+  using enum perch::Strategy;
+  constexpr std::array strategies{RoundRobin, Priority, WorkStealing, WorkSharing, Hybrid};
+  const perch::Device device;
+  perch::Stream stream(device);
+  perch::DeviceBuffer<std::uint64_t> sums(device, Brancher::sums);
+  const auto kernel =
+      device.spawn("scheduler", Brancher{sums.data(), nodes},
+                   options.with_grid_size(std::min(rounds(2, 32), device.info().multiprocessors))
+                       .with_block_size(std::size_t{3} * device.info().warp_size)
+                       .with_scheduler(perch::SchedulerConfig{strategies.at(random() % strategies.size())}));
+  for (std::uint64_t lap = 1; lap <= laps_of_a_kernel; ++lap) {
+    kernel.send(perch::WorkItem<std::uint64_t>{1});
+    kernel.wait_idle(ample);
+    const std::vector<std::uint64_t> partial = download(sums, stream);
+    EXPECT_EQ(std::reduce(partial.begin(), partial.end()), lap * sum_of_a_tree) << kernel.options();
+  }
+  return laps_of_a_kernel * nodes;
+}
+
+struct Footprint {
+  std::int64_t heap, resident, device;  // In KiB.
+
+  static Footprint now() {
+    std::int64_t pages = 0;
+    std::ifstream("/proc/self/statm") >> pages >> pages;
+    const auto heap = mallinfo2();
+    return {static_cast<std::int64_t>(heap.uordblks + heap.hblkhd) / 1024, pages * getpagesize() / 1024,
+            static_cast<std::int64_t>(vendor().device_bytes_in_use() / 1024)};
+  }
+};
+
+class Soak : public testing::Test {
+ protected:
+  using Clock = std::chrono::steady_clock;
+
+  void go_on_for(std::chrono::duration<double> length) {
+    const auto end = Clock::now() + length;
+    const std::jthread foreigner([&](const std::stop_token& stop) {
+      for (const std::vector<ForeignCall> calls = foreign_calls(); !stop.stop_requested();
+           std::this_thread::sleep_for(5ms)) {
+        for (const ForeignCall& call : calls) {
+          if (call.name.ends_with("Free") || call.name.ends_with("free")) call.run(), ++frees;
+        }
+      }
+    });
+    in_parallel(3, [&](unsigned part) {
+      std::mt19937 random(seed() + 3 * kernels + part);
+      do {
+        const auto options =
+            LaunchOptions{}
+                .with_lease(1us * (50 + random() % 500))
+                .with_mode(random() % 4 == 0 ? KernelMode::EventDriven : KernelMode::Persistent);
+        messages.at(part) += std::array{soak_queues, soak_k2k, soak_scheduler}.at(part)(options, random);
+        ++kernels;
+      } while (Clock::now() < end && !HasFailure());
+    });
+  }
+
+  const perch::Device device;  // Open before the first foreign call.
+  std::array<std::uint64_t, 3> messages{};
+  std::atomic<std::uint32_t> kernels = 0;
+  std::uint64_t frees = 0;
+};
+
+CASE_F(Soak, NothingIsLostAndMemoryStaysFlat, "SOA-1 SOA-2") {
+  go_on_for(soak_length() / 4);
+  const Footprint warm = Footprint::now();
+  go_on_for(soak_length() * 3 / 4);
+  const Footprint end = Footprint::now();
+
+  EXPECT_LE(end.heap - warm.heap, 4 * 1024);
+  EXPECT_LE(end.device - warm.device, 64 * 1024);
+  // A sanitizer's own memory takes a while to level off.
+  EXPECT_LE(end.resident - warm.resident, soak_length() < 10s ? 1024 * 1024 : 32 * 1024);
+  EXPECT_GT(frees, 0U);
+  const auto note = [](const char* name, auto number) { RecordProperty(name, std::to_string(number)); };
+  note("messages_queued", messages[0]);
+  note("messages_k2k", messages[1]);
+  note("messages_scheduled", messages[2]);
+  note("kernels", kernels.load());
+  note("foreign_frees", frees);
+  note("growth_heap_kib", end.heap - warm.heap);
+  note("growth_resident_kib", end.resident - warm.resident);
+  note("growth_device_kib", end.device - warm.device);
+}
+
+}  // namespace
+}  // namespace conformance
