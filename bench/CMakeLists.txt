@@ -4,9 +4,12 @@ if(NOT language STREQUAL CUDA)
   return()
 endif()
 
+if(NOT PERCH_BUILD_EXAMPLES)
+  message(FATAL_ERROR "PERCH_BUILD_BENCHMARKS needs PERCH_BUILD_EXAMPLES, whose kernels it measures")
+endif()
+
 find_package(benchmark REQUIRED)
-add_executable(perch-bench main.cpp ceiling.cpp ../examples/select/problem.cpp ../examples/wave/standing_wave.cpp)
-perch_kernel_sources(perch-bench costs.cpp grid_sync.cu k2k.cu launch.cu round_trip.cu scheduler.cu stream.cu
-                     wave.cu ../examples/select/selector.cpp ../examples/uts/search.cpp ../examples/wave/pond.cpp)
+add_executable(perch-bench main.cpp ceiling.cpp)
+perch_kernel_sources(perch-bench costs.cpp grid_sync.cu k2k.cu launch.cu round_trip.cu scheduler.cu stream.cu wave.cu)
 target_include_directories(perch-bench PRIVATE ${PROJECT_SOURCE_DIR})
-target_link_libraries(perch-bench PRIVATE benchmark::benchmark)
+target_link_libraries(perch-bench PRIVATE benchmark::benchmark perch-select perch-uts perch-wave)

@@ -13,8 +13,8 @@ set(runner runner/catalogue.cpp runner/main.cpp runner/process.cpp runner/report
 add_library(perch-conformance-runner STATIC ${runner} ${built})
 set_source_files_properties(${runner} PROPERTIES UNITY_GROUP runner)
 set_target_properties(perch-conformance-runner PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
-# It only waits for other processes, and takes three times as long to compile if optimised.
-target_compile_options(perch-conformance-runner PRIVATE -O0)
+# It only waits for other processes, and is far slower to compile if optimised or instrumented.
+target_compile_options(perch-conformance-runner PRIVATE -O0 -fno-sanitize=all)
 target_include_directories(perch-conformance-runner PUBLIC . PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(perch-conformance-runner PUBLIC perch::perch GTest::gtest
                       PRIVATE CLI11::CLI11 fmt::fmt-header-only nlohmann_json::nlohmann_json)
@@ -26,7 +26,7 @@ install(TARGETS perch-conformance COMPONENT conformance)
 # Most of the time for one of these goes on headers and on handlers, so they are compiled in as few files as there are
 # cores, and those that share handlers stay together.
 set(groups k2k+k2k_flow+k2k_routes scheduler+scheduler_settings
-           messaging+leases+lifecycle+refusals+faults+model handlers launches+atomics+streams+litmus grid_scope
+           handlers messaging+leases+lifecycle+refusals+faults+model launches+atomics+streams+litmus grid_scope
            extents+graphs clusters+cooperative ordering soak)
 cmake_host_system_information(RESULT cores QUERY NUMBER_OF_LOGICAL_CORES)
 set(parts "")

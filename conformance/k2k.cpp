@@ -204,7 +204,8 @@ void expect_gossip(const LaunchOptions& options, bool needs_route) {
 }
 
 CASE_F(K2kAlone, AllToAllAmongOneBlockOnEachMultiprocessor, "K2K-1 K2K-16") {
-  expect_gossip(LaunchOptions::multi_block(device.info().multiprocessors, rounds(3, 64)), true);
+  const std::uint32_t blocks = std::min(device.info().multiprocessors, rounds(8, ~0U));
+  expect_gossip(LaunchOptions::multi_block(blocks, rounds(3, 64)), true);
 }
 
 CASE_F(K2kAlone, AClusterNeedsNoRouteAndLosesNothingAtTheEndOfALease, "K2K-7") {

@@ -2,27 +2,21 @@ find_package(CLI11 REQUIRED)
 find_package(fmt REQUIRED)
 find_package(PNG REQUIRED)
 
-add_executable(perch-example-hello)
-perch_kernel_sources(perch-example-hello hello.cpp)
+foreach(name IN ITEMS hello latency pipeline)
+  add_executable(perch-example-${name})
+  perch_kernel_sources(perch-example-${name} ${name}.cpp)
+endforeach()
 
-add_executable(perch-example-latency)
-perch_kernel_sources(perch-example-latency latency.cpp)
+# An example's kernels are a library, which the benchmarks link too.
+function(add_example name kernels)
+  add_library(perch-${name} STATIC ${ARGN})
+  perch_kernel_sources(perch-${name} ${kernels})
+  add_executable(perch-example-${name} ${name}/main.cpp)
+  target_link_libraries(perch-example-${name} PRIVATE perch-${name} perch::perch CLI11::CLI11 fmt::fmt)
+endfunction()
 
-add_executable(perch-example-fir fir/main.cpp)
-perch_kernel_sources(perch-example-fir fir/filter.cpp)
-target_link_libraries(perch-example-fir PRIVATE CLI11::CLI11 fmt::fmt)
-
-add_executable(perch-example-select select/main.cpp select/problem.cpp)
-perch_kernel_sources(perch-example-select select/selector.cpp)
-target_link_libraries(perch-example-select PRIVATE CLI11::CLI11 fmt::fmt)
-
-add_executable(perch-example-pipeline)
-perch_kernel_sources(perch-example-pipeline pipeline.cpp)
-
-add_executable(perch-example-uts uts/main.cpp)
-perch_kernel_sources(perch-example-uts uts/search.cpp)
-target_link_libraries(perch-example-uts PRIVATE CLI11::CLI11 fmt::fmt)
-
-add_executable(perch-example-wave wave/main.cpp wave/standing_wave.cpp)
-perch_kernel_sources(perch-example-wave wave/pond.cpp)
-target_link_libraries(perch-example-wave PRIVATE CLI11::CLI11 fmt::fmt PNG::PNG)
+add_example(fir fir/filter.cpp)
+add_example(select select/selector.cpp select/problem.cpp)
+add_example(uts uts/search.cpp)
+add_example(wave wave/pond.cpp wave/standing_wave.cpp)
+target_link_libraries(perch-example-wave PRIVATE PNG::PNG)

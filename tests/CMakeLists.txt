@@ -1,9 +1,10 @@
 # Tests of internals, of the programs and of the docs. Those labelled `device` need one.
 
-# Runs the whole conformance suite, with these environment variables set.
+# add_conformance_run(<name> <variable=value>... [OPTIONS <option>...])
 function(add_conformance_run name)
-  add_test(NAME ${name} COMMAND perch-conformance)
-  set_tests_properties(${name} PROPERTIES ENVIRONMENT "${ARGN}" TIMEOUT 600 LABELS device RUN_SERIAL ON)
+  cmake_parse_arguments(PARSE_ARGV 1 run "" "" OPTIONS)
+  add_test(NAME ${name} COMMAND perch-conformance ${run_OPTIONS})
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "${run_UNPARSED_ARGUMENTS}" TIMEOUT 600 LABELS device RUN_SERIAL ON)
 endfunction()
 
 # With every GPU hidden, the suite must say so in one line and fail.

@@ -87,7 +87,7 @@ TEST(Fir, NamesWhatIsWrong) {
       {"./perch-example-fir --taps 1,nan", "tap 2 is 'nan'"},
       {"./perch-example-fir --taps 1e99", "tap 1 is '1e99'"},
       {fir(noise(4097, 4)), "4097 taps, but at most 4096"},
-      {"./perch-example-fir --taps 1 >/dev/full", "writing the output"}};
+      {"./perch-example-fir --taps 1 1<&0", "writing the output"}};
   for (const auto& [command, words] : cases) expect_complaint(command, words, bytes_of({1}));
   EXPECT_NE(run("./perch-example-fir --help").out.find("--taps"), std::string::npos);
 }
@@ -167,6 +167,15 @@ TEST(Wave, TakesItsPicture) {
   EXPECT_EQ(pixels, expected);
 }
 
+TEST(Wave, RemovesNothingIfItsPictureCannotBeWritten) {
+  // The limit on a file's size makes the write fail, and leaves the pipe alone.
+  const std::string said =
+      run(R"(trap '' XFSZ; (ulimit -f 0; ./perch-example-wave --size 8 --steps 1 --image "$T/p") 2>&1 | cat; ls "$T/p")")
+          .out;
+  EXPECT_NE(said.find("could not be written"), std::string::npos) << said;
+  EXPECT_TRUE(said.ends_with("/p\n")) << said;
+}
+
 TEST(Wave, NamesWhatIsWrong) {
   const std::vector<std::pair<std::string, std::string>> cases{
       {"--size 8", "--steps is required"},
@@ -175,7 +184,7 @@ TEST(Wave, NamesWhatIsWrong) {
       {"--size 161 --steps 1 --tiles 1", "to 160"},
       {"--size 8 --steps 1 --drop 8,0", "--drop is 8,0"},
       {"--size 8 --steps 1 --drop 3", "--drop"},
-      {"--size 8 --steps 1 --image /dev/full", "could not be written"}};
+      {"--size 8 --steps 1 --image $T", "could not be written"}};
   for (const auto& [arguments, words] : cases) expect_complaint("./perch-example-wave " + arguments, words);
 }
 

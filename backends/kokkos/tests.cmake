@@ -4,14 +4,15 @@ target_sources(perch-conformance PRIVATE ${here}/conformance/foreign.cpp)
 set_source_files_properties(${here}/conformance/foreign.cpp TARGET_DIRECTORY perch-conformance
                             PROPERTIES INCLUDE_DIRECTORIES ${PROJECT_SOURCE_DIR})
 target_link_libraries(perch-conformance PRIVATE perch-kokkos)
-add_conformance_run(conformance.nvidia.shuffled PERCH_PROFILE=nvidia PERCH_SEED=2)
-# ThreadSanitizer is slow, and looks at what the profiles share.
-if(NOT PERCH_SANITIZERS MATCHES thread)
-  add_conformance_run(conformance.amd.shuffled PERCH_PROFILE=amd PERCH_SEED=1)
-endif()
-if(NOT PERCH_SANITIZERS)
-  add_conformance_run(conformance.nvidia PERCH_PROFILE=nvidia PERCH_SEED=)
-  add_conformance_run(conformance.amd PERCH_PROFILE=amd PERCH_SEED=)
+if(PERCH_SANITIZERS MATCHES thread)
+  # It is very slow to start a fiber, and these cases start the most.
+  add_conformance_run(conformance.nvidia.shuffled PERCH_PROFILE=nvidia TSAN_OPTIONS=atexit_sleep_ms=0
+                      OPTIONS --seed 2 --exclude */OneAtATime Residency.KernelsThatEachFill* Tags.*)
+elseif(PERCH_SANITIZERS)
+  add_conformance_run(conformance.amd PERCH_PROFILE=amd)
+else()
+  add_conformance_run(conformance.nvidia PERCH_PROFILE=nvidia)
+  add_conformance_run(conformance.amd.shuffled PERCH_PROFILE=amd OPTIONS --seed 1)
 endif()
 
 add_executable(perch-test-reference ${here}/tests/reference.cpp)

@@ -5,6 +5,7 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <cmath>
+#include <fstream>
 #include <stdexcept>
 #include <utility>
 
@@ -59,8 +60,12 @@ void save_picture(const std::string& path, std::uint32_t size, const std::vector
   image.version = PNG_IMAGE_VERSION;
   image.width = image.height = size;
   image.format = PNG_FORMAT_RGB;
-  if (png_image_write_to_file(&image, path.c_str(), 0, pixels.data(), 0, nullptr) == 0)
-    throw std::runtime_error(fmt::format("--image: '{}' could not be written: {}", path, image.message));
+  // libpng's own way to write a file removes it after a failure, whatever it was.
+  png_alloc_size_t bytes = PNG_IMAGE_PNG_SIZE_MAX(image);
+  std::string encoded(bytes, 0);
+  if (png_image_write_to_memory(&image, encoded.data(), &bytes, 0, pixels.data(), 0, nullptr) == 0 ||
+      !(std::ofstream(path, std::ios::binary) << encoded.substr(0, bytes) << std::flush))
+    throw std::runtime_error(fmt::format("--image: '{}' could not be written", path));
 }
 
 void run(const Options& options) {
