@@ -45,7 +45,7 @@ struct Levels {
 
 __global__ void search_by_levels(uts::Tree tree, uts::State* states, Levels* levels) {
   const cooperative_groups::grid_group grid = cooperative_groups::this_grid();
-  const auto rank = static_cast<std::uint32_t>(grid.thread_rank());
+  const auto rank = static_cast<std::uint32_t>(cooperative_groups::grid_group::thread_rank());
   for (std::uint32_t depth = 0;; ++depth, grid.sync()) {
     const std::uint32_t fan = depth == 0 ? root_children : children;
     const std::uint32_t width = __ldcg(&levels->parents[depth % 3]) * fan;
@@ -256,7 +256,7 @@ bench::Figures equal_items() {
   });
   figures["launch"] = median_of([&](bench::Samples& samples) {
     time_in_ms(samples, [&] {
-      chores.stream.launch({chores.blocks, Chores::workers * chores.device.info().warp_size},
+      chores.stream.launch({chores.blocks, std::uint64_t{Chores::workers} * chores.device.info().warp_size},
                            LaunchedPlodder{chores.plodder, items_for_each});
       chores.stream.synchronize();
     });

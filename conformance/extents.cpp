@@ -158,7 +158,7 @@ struct Sift {
 
 // Writes its own extent, and one that it holds.
 struct Tell {
-  std::uint64_t* out;
+  std::uint64_t* out = nullptr;
   LaunchExtent held;
 
   PERCH_DEVICE void operator()(perch::LaunchContext& ctx) const {

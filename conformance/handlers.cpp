@@ -22,18 +22,18 @@ Bytes random_bytes(std::size_t count, std::mt19937& random) {
 
 // Every thread of the group signs for the message.
 template <Scope Who>
-struct Sign {
+struct Autograph {
   using Accepts = perch::Messages<std::uint32_t, std::span<const std::uint8_t>>;
   static constexpr Scope scope = Who;
   std::uint32_t* signatures;
 
-  PERCH_DEVICE std::uint32_t operator()(Context<Sign>& ctx, std::uint32_t index) const {
+  PERCH_DEVICE std::uint32_t operator()(Context<Autograph>& ctx, std::uint32_t index) const {
     perch::AtomicRef(signatures[index]).fetch_add(ctx.rank() + 1);
     ctx.sync();
     return ctx.is_leader() ? index * 2048 + ctx.size() : 0;
   }
   // The run is not in the reply's place, so the group has to copy it there.
-  PERCH_DEVICE std::span<const std::uint8_t> operator()(Context<Sign>& ctx,
+  PERCH_DEVICE std::span<const std::uint8_t> operator()(Context<Autograph>& ctx,
                                                         std::span<const std::uint8_t> run) const {
     return ctx.is_leader() ? run.subspan(run.size() / 3) : run;
   }
@@ -41,7 +41,7 @@ struct Sign {
 
 template <class Handler>
 class Scopes : public testing::Test {};
-using Signers = testing::Types<Sign<Scope::Thread>, Sign<Scope::Warp>, Sign<Scope::Block>>;
+using Signers = testing::Types<Autograph<Scope::Thread>, Autograph<Scope::Warp>, Autograph<Scope::Block>>;
 TYPED_TEST_SUITE(Scopes, Signers, );
 
 TYPED_CASE(Scopes, OneWholeGroupHandlesEachMessage, "MSG-12") {
@@ -347,7 +347,7 @@ CASE(Oversize, AMessageIsRefusedByNameAndNothingIsQueued, "MSG-11") {
 // Keeps one counter for each thread in shared memory, and in device memory while it is off the card.
 struct Cached {
   using Accepts = perch::Messages<std::uint32_t>;
-  std::uint32_t* home;
+  std::uint32_t* home = nullptr;
   std::uint32_t entries = 0;
   std::uint32_t exits = 0;
 

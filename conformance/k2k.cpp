@@ -232,7 +232,7 @@ struct Bulk {
   static constexpr auto scope = perch::Scope::Warp;
   static constexpr unsigned max_sends = 3;
   static constexpr std::uint32_t pointed_words = 256;
-  std::uint32_t* scratch;
+  std::uint32_t* scratch = nullptr;
   perch::Address<Run, std::uint32_t> runs{};
   perch::Address<Sheet, std::uint32_t> sheets{};
   perch::Address<Pointer, std::uint32_t> pointers{};

@@ -96,7 +96,7 @@ class Litmus : public testing::Test {
       for (std::uint32_t at = 0; !stop.stop_requested(); at += 17, std::this_thread::yield())
         std::atomic_ref(host_words[noise + at % (rig_words - noise)]).store(at, std::memory_order::relaxed);
     });
-    LaunchConfig config{.block_dim = 2 * device.info().warp_size};
+    LaunchConfig config{.block_dim = std::uint64_t{2} * device.info().warp_size};
     config.grid_dim = std::min<std::uint64_t>(device.max_grid_size<Stressed<Test>>(config),
                                               rounds(Test::blocks + 1, 2 * device.info().multiprocessors));
     const std::jthread host(hosts_part);

@@ -1,8 +1,8 @@
 // Random sequences of calls, from the run's seed, checked against what a plain queue would do.
 #include <deque>
 #include <map>
+#include <memory>
 #include <mutex>
-#include <optional>
 #include <random>
 
 #include "support.hpp"
@@ -141,7 +141,7 @@ class Walk {
                    .with_mode(random_() % 2 == 0 ? KernelMode::Persistent : KernelMode::EventDriven)
                    .with_lease(1ns + 1us * (random_() % 3 * 500));
     options_.auto_activate = is_active_;
-    kernel_ = perch::Device().spawn(name_, state, options_);
+    kernel_ = std::make_unique<perch::Kernel<Stamper>>(perch::Device().spawn(name_, state, options_));
     first_turn_ = state.turn;
     turns_ = handled_ = 0;
     owed_.clear();
@@ -151,7 +151,7 @@ class Walk {
   std::mt19937 random_;
   std::string name_;
   LaunchOptions options_;
-  std::optional<perch::Kernel<Stamper>> kernel_;
+  std::unique_ptr<perch::Kernel<Stamper>> kernel_;
   bool is_active_ = false;
   std::uint32_t first_turn_ = 0;
   std::uint32_t turns_ = 0;    // Messages accepted,
@@ -215,8 +215,9 @@ class History {
  private:
   void step(std::mt19937& random, std::uint32_t value, std::vector<perch::Future<Stamp>>& futures) {
     const auto choice = random() % 16;
-    const perch::Port<Stamper> port =
-        random() % 2 == 0 ? kernel_.block(random() % 2) : perch::Port<Stamper>(kernel_);
+    const perch::Port<Stamper> block = kernel_.block(random() % 2);
+    const perch::Port<Stamper>& any = kernel_;
+    const perch::Port<Stamper>& port = random() % 2 == 0 ? block : any;
     if (choice < 6) {
       if ((choice < 4 ? port.try_send(value) : port.send_for(value, 100us)) == Status::Ok) accept(value);
     } else if (choice < 11) {
@@ -256,10 +257,11 @@ CASE(Model, ThreadsThatShareAKernelSeeOneQueue, "MSG-15 MSG-1 MSG-2 LIF-3") {
   std::mt19937 random(seed());
   for (std::uint32_t round = 0; round < rounds(10, 60) && !HasFailure(); ++round) {
     // Each thread's calls have a place, so that none waits for another's.
-    const LaunchOptions options = LaunchOptions::multi_block(2, 8)
-                                      .with_input_queue_capacity(1 + random() % 9)
-                                      .with_output_queue_capacity(2 * History::threads + random() % 9)
-                                      .with_lease(1ns + 1us * (random() % 3 * 500));
+    const LaunchOptions options =
+        LaunchOptions::multi_block(2, 8)
+            .with_input_queue_capacity(1 + random() % 9)
+            .with_output_queue_capacity(std::size_t{2} * History::threads + random() % 9)
+            .with_lease(1ns + 1us * (random() % 3 * 500));
     const auto kernel = spawn_stamper(options);
     History history(kernel);
     in_parallel(History::threads, [&, first = random()](unsigned thread) {

@@ -194,7 +194,7 @@ CASE_F(Scheduler, ItemsComeFromKernelsToo, "SCH-8 SCH-2") {
       node % 4 == 0 ? kernel.send(item) : node % 4 == 1 ? foreman.call(item) : foreman.send(item);
     }
     router.wait_idle({"foreman", "counter"}, ample);
-    EXPECT_EQ(runs(3 * count), std::vector(3 * count, 1U));
+    EXPECT_EQ(runs(3 * count), std::vector(std::size_t{3} * count, 1U));
     EXPECT_EQ(kernel.metrics().k2k_handled + kernel.metrics().handled, count);
   }
 }
@@ -223,7 +223,7 @@ struct Gang {
   using Accepts = perch::Messages<perch::WorkItem<std::uint32_t>>;
   static constexpr auto scope = Who;
   static constexpr unsigned max_spawns = 1;
-  std::uint32_t* warps;
+  std::uint32_t* warps = nullptr;
   std::uint32_t items = 0;
 
   PERCH_DEVICE void operator()(perch::Context<Gang>& ctx, perch::WorkItem<std::uint32_t> item) const

@@ -6,8 +6,8 @@ namespace {
 
 // Not commutative, so the result shows the order of the launches.
 struct Step {
-  std::uint32_t* words;
-  std::uint32_t digit;
+  std::uint32_t* words = nullptr;
+  std::uint32_t digit = 0;
   std::uint64_t ticks_first = 0;
 
   PERCH_DEVICE void operator()(perch::LaunchContext& ctx) const {

@@ -19,10 +19,10 @@ void Keeper::Tenant::observe() {
     failure = incomplete_grid(actor->name(), actor->options().grid_size);
     wanted = false;
   }
-  if (!failure && actor->workshop() != nullptr && !actor->has_ended() &&
-      (failure = actor->workshop()->overflow())) {
-    wanted = false;
-    ask(wire::halt(term), Clock::now());
+  if (!failure && actor->workshop() != nullptr && !actor->has_ended()) {
+    failure = actor->workshop()->overflow();
+    wanted = wanted && !failure;
+    if (failure) ask(wire::halt(term), Clock::now());
   }
   // Not before: a term that is still running may yet handle a message whose caller would be told that it
   // never will.

@@ -69,9 +69,16 @@ need_nvcc() {
   command -v nvcc >/dev/null || die "nvcc was not found; install the CUDA toolkit, 12.8 or later, and put it on PATH"
 }
 
+# need_for_tests PRESET
 need_for_tests() {
   need g++:c++ libgtest-dev:gtest/gtest.h nlohmann-json3-dev:nlohmann/json.hpp
+  case $1 in
+    kokkos) need jq:jq patch:patch libxml2-utils:xmllint ;;
+    cuda | hip-nvidia) need_nvcc && need libbenchmark-dev:benchmark/benchmark.h ;;
+  esac
 }
+
+need_for_lint() { need clang-format-22 clang-tidy-22 jq:jq; }
 
 # configure PRESET [CMAKE-OPTION...]
 configure() {

@@ -130,7 +130,8 @@ struct Tile {
 
  private:
   [[nodiscard]] PERCH_DEVICE float* field(const Context& ctx, std::uint32_t number) const {
-    return ctx.shared<float>().data() + number * place.cells;
+    const std::uint32_t first = number * place.cells;
+    return ctx.shared<float>().data() + first;
   }
 
   PERCH_DEVICE static float leapfrog(float now, float before, float across, float along) {
@@ -225,7 +226,7 @@ perch::Kernel<Tile> spawn_tiles(const perch::Device& device, float* saved, const
   std::vector<Tile> states;
   for (const Place& place : places) states.push_back({saved + states.size() * 2 * largest.cells, place});
   // A thread for each cell of an edge, and a whole number for each side.
-  const std::size_t threads = std::min<std::size_t>(2 * sides * (largest.width + 1), Tile::max_block_size);
+  const std::size_t threads = std::min(2 * sides * (largest.width + 1), Tile::max_block_size);
   auto kernel =
       device.spawn("wave", states,
                    perch::LaunchOptions::multi_block(states.size(), threads)

@@ -49,8 +49,8 @@ struct SchedulerConfig {
 class SchedulerWarpConfig {
  public:
   constexpr SchedulerWarpConfig() = default;
-  constexpr SchedulerWarpConfig(const SchedulerConfig& config)
-      : scheduler(config) {}  // NOLINT(google-explicit-constructor)
+  // NOLINTNEXTLINE(google-explicit-constructor)
+  constexpr SchedulerWarpConfig(const SchedulerConfig& config) : scheduler(config) {}
 
   [[nodiscard]] static constexpr SchedulerWarpConfig disabled() {
     return detail::with(SchedulerWarpConfig(), &SchedulerWarpConfig::is_enabled_, false);

@@ -87,6 +87,7 @@ class LetterLoop {
   // Carries out a verdict, and goes on with rounds. Returns true for a vigil, or false for the Courier, with
   // the verdict's `start` where the seats are. Both are outside this loop, so that it has the registers to
   // itself.
+  // NOLINTNEXTLINE(readability-function-cognitive-complexity)
   [[nodiscard]] PERCH_DEVICE bool follow_routine(wire::Verdict& verdict, Streak& streak) const {
     const Window window(office_);
     const std::uint32_t first_seat = thread_.shuffle(rank_, 0) >> shape().log2_lanes;
@@ -152,6 +153,7 @@ class LetterLoop {
   }
 
   // Takes the letters of one seat, until another has one or a round is due.
+  // NOLINTNEXTLINE(readability-function-cognitive-complexity): its state is kept in registers.
   PERCH_DEVICE void keep_vigil(std::uint32_t start, std::uint32_t favourite) const {
     const Window window(office_);
     const bool is_first_warp = in_first_warp();

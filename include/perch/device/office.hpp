@@ -36,8 +36,8 @@ class Office {
   [[nodiscard]] PERCH_DEVICE const wire::Post& post() const { return term_->post; }
   [[nodiscard]] PERCH_DEVICE wire::Counter& counter() const { return *as<wire::Counter>(counter_); }
   [[nodiscard]] PERCH_DEVICE wire::Letter& letter(std::uint32_t seat, wire::SeatShape shape) const {
-    return *reinterpret_cast<wire::Letter*>(as<Quad>(counter_ + sizeof(wire::Counter)) +
-                                            seat * (shape.stride / 16));
+    const std::uint32_t quads = seat * (shape.stride / 16);
+    return *reinterpret_cast<wire::Letter*>(as<Quad>(counter_ + sizeof(wire::Counter)) + quads);
   }
   [[nodiscard]] PERCH_DEVICE const wire::TableHead& head() const {
     return *part<wire::TableHead>(post().table);

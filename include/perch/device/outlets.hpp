@@ -102,7 +102,7 @@ class Outlets {
  private:
   // The first leg that a letter takes, and for a topic the places of the others.
   struct Route {
-    std::uint32_t outlet, type;
+    std::uint32_t outlet = 0, type = 0;
     std::uint32_t next = 0, end = 0;
   };
 
