@@ -327,7 +327,7 @@ struct Whittle {
     if (run.empty()) return;
     const auto to = ctx.self<Run>().block(ctx.block_rank() ^ 1U);
     if (run.size() % 2 == 0 && ctx.warp_rank() + 1 == ctx.warp_count()) {
-      const std::span copy = ctx.shared<std::uint8_t>().first(run.size() - 1);
+      const std::span<std::uint8_t> copy = ctx.shared<std::uint8_t>().first(run.size() - 1);
       for (std::size_t at = ctx.lane(); at < copy.size(); at += ctx.lane_count()) copy[at] = run[at + 1];
       ctx.sync_warp();
       ctx.warp_send(to, copy);

@@ -239,7 +239,7 @@ struct Gang {
   }
 
   PERCH_DEVICE void work(perch::Context<Gang>& ctx, std::uint32_t left, std::uint32_t first) const {
-    const std::span slots = ctx.template shared<std::uint32_t>().subspan(first, ctx.size());
+    const std::span<std::uint32_t> slots = ctx.template shared<std::uint32_t>().subspan(first, ctx.size());
     slots[ctx.rank()] = left + ctx.rank();
     ctx.sync();
     if (slots[(ctx.rank() + ctx.size() / 2) % ctx.size()] !=

@@ -58,7 +58,7 @@ class Sha1 {
 };
 
 constexpr State child_of(const State& parent, std::uint32_t index) {
-  return Sha1::of(std::array{parent[0], parent[1], parent[2], parent[3], parent[4], index});
+  return Sha1::of(std::array<std::uint32_t, 6>{parent[0], parent[1], parent[2], parent[3], parent[4], index});
 }
 
 class Tree {

@@ -55,7 +55,8 @@ struct alignas(16) Rim {
       : first(place.at(side == 1 ? place.width - 1 : 0, side == 3 ? place.height - 1 : 0)),
         stride(side < 2 ? place.pitch : 1),
         length(side < 2 ? place.height : place.width),
-        beyond(std::array{first - 1, first + 1, first - place.pitch, first + place.pitch}[side]) {}
+        beyond(std::array<std::uint32_t, sides>{first - 1, first + 1, first - place.pitch,
+                                                first + place.pitch}[side]) {}
 
   std::uint32_t first, stride, length;
   std::uint32_t beyond;  // The first's neighbour in the border.

@@ -131,7 +131,7 @@ class Outlets {
     if (posting.purpose == Purpose::Ask && find(office_.own_name(0)) == nullptr) return Status::Terminated;
     wire::Peer* const peer = find(to);
     if (peer == nullptr) return Status::NoRoute;
-    const std::span legs(office_.legs() + peer->first_leg, peer->legs);
+    const std::span<const wire::Leg> legs(office_.legs() + peer->first_leg, peer->legs);
     if (peer->is_topic != 0) {
       if (posting.purpose != Purpose::Tell) return Status::WrongType;
       PERCH_DETAIL_ROLLED
