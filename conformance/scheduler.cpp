@@ -283,7 +283,7 @@ CASE_F(Scheduler, TheWorkersBarrierLeavesOutWhicheverWarpSchedules, "SCH-9") {
 }
 
 CASE_F(Scheduler, FreesGoOnBesideEndlessWork, "SCH-5 LEA-4") {
-  const auto kernel = spawn_counter(0, crew(2, 1).with_lease(perch::forever));
+  const auto kernel = spawn_counter(0, crew(2, 1).with_lease(launches_block() ? 5ms : perch::forever));
   kernel.send(Item{.payload = {.microseconds = 100}, .count = ~0U});
   for (int free = 0; free < 5; ++free) {
     const std::uint64_t before = total(kernel, &WorkMetrics::run);
