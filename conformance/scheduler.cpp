@@ -74,6 +74,33 @@ CASE_F(Scheduler, QueuedItemsSurviveDeactivationAndCanBeHandedBack, "SCH-5") {
   EXPECT_EQ(runs(nodes), std::vector(nodes, 1U));
 }
 
+// Each block's one place is taken, so what the other deals to it has to wait outside.
+CASE_F(Scheduler, ItemsBetweenBlocksAreHandedBack, "SCH-5") {
+  const auto cramped =
+      SchedulerWarpConfig({Strategy::RoundRobin}).with_work_queue_capacity(2).with_pool_capacity(0);
+  const auto kernel = spawn_counter(0, crew(2, 1, cramped).without_auto_activate());
+  constexpr std::uint32_t count = 1U << 30U;
+  for (std::size_t block = 0; block < 2; ++block)
+    kernel.send_to(block,
+                   Item{.payload = {.node = Counter::most_nodes, .microseconds = 100}, .count = count});
+  kernel.activate();
+  EXPECT_TRUE(eventually([&] { return total(kernel, &WorkMetrics::shared) > 0; }));
+  std::uint64_t left = 0;
+  for (const auto& each : kernel.terminate(perch::Stop::Now)) left += each.message.count;
+  EXPECT_EQ(left + total(kernel, &WorkMetrics::run), std::uint64_t{2} * count);
+}
+
+// A block that deals its only item away is idle at once, and the other is slow to look.
+CASE_F(Scheduler, AnItemBetweenBlocksIsStillWork, "SCH-2") {
+  const auto kernel = spawn_counter(
+      0, crew(2, 1, SchedulerWarpConfig({Strategy::RoundRobin}).with_poll_interval_ns(1'000'000)));
+  for (std::uint32_t node = 0; node < 60; ++node) {
+    kernel.send_to(0, Item{{node}});
+    kernel.wait_idle(ample);
+    ASSERT_EQ(traces[node].runs, 1U) << node;
+  }
+}
+
 CASE_F(Scheduler, ALongRangeIsOneEntryAndEachOfItsIndicesRuns, "SCH-6") {
   const std::uint32_t count = rounds(2000, 60'000);
   const auto kernel =
