@@ -28,9 +28,11 @@ add_library(perch
   core/depot.cpp
   core/device.cpp
   core/explain.cpp
+  core/k2k/abroad.cpp
   core/k2k/bundle.cpp
   core/k2k/dead_letters.cpp
   core/k2k/exchange.cpp
+  core/k2k/far_answers.cpp
   core/k2k/router.cpp
   core/k2k/station.cpp
   core/k2k/tables.cpp

@@ -231,6 +231,7 @@ struct Bulk {
   using Accepts = perch::Messages<std::uint32_t, Run, Sheet, Pointer, Page>;
   static constexpr auto scope = perch::Scope::Warp;
   static constexpr unsigned max_sends = 3;
+  static constexpr unsigned max_block_size = 128;
   static constexpr std::uint32_t pointed_words = 256;
   std::uint32_t* scratch = nullptr;
   perch::Address<Run, std::uint32_t> runs{};

@@ -179,7 +179,7 @@ class K2kCase : public testing::Test {
     return stages;
   }
 
-  void settle(const std::vector<std::string>& kernels) { router.wait_idle(kernels, ample); }
+  void settle(const std::vector<perch::KernelName>& kernels) { router.wait_idle(kernels, ample); }
 };
 
 }  // namespace conformance

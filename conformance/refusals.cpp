@@ -173,7 +173,7 @@ CASE(Refusals, ADeviceThatIsNotThere, "DEV-2") {
 
 CASE(Refusals, WithNoGpuTheErrorSaysSo, "DEV-3") {
   if (vendor().visible_devices_variable == nullptr) {
-    EXPECT_EQ(perch::Device::count(), 1);
+    EXPECT_GE(perch::Device::count(), 1);
     return;
   }
   in_own_process([] {

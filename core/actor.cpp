@@ -113,7 +113,7 @@ Actor::Actor(Runtime& runtime, std::string_view name, const Blueprint& blueprint
 
 Actor::~Actor() {
   runtime_.keeper().evict(*this);
-  if (station_) runtime_.exchange().withdraw(*station_, has_open_call() ? std::move(queues_) : Allocation());
+  if (station_) exchange().withdraw(*station_, has_open_call() ? std::move(queues_) : Allocation());
   // Nothing is freed then, and a thread that is stuck in the driver must not hold up the exit.
   if (Runtime::is_exiting()) return;
   const StepOff once_for_all_frees;
@@ -199,7 +199,7 @@ bool Actor::has_work() const {
          (workshop_ && workshop_->has_work());
 }
 
-bool Actor::is_idle() const { return station_ ? runtime_.exchange().is_idle(*station_) : !has_work(); }
+bool Actor::is_idle() const { return station_ ? exchange().is_idle(*station_) : !has_work(); }
 
 bool Actor::has_sender() const {
   return std::ranges::any_of(mailboxes_, [](const auto& mailbox) { return mailbox->senders.is_held(); });

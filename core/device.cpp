@@ -1,7 +1,6 @@
 // Device, and the memory that is allocated from one.
 #include "perch/device.hpp"
 
-#include <algorithm>
 #include <cstring>
 #include <limits>
 
@@ -17,7 +16,7 @@ Device::Device(int index) : runtime_(&detail::Runtime::of(index)) {}
 
 int Device::count() {
   try {
-    return std::min(detail::driver::device_count(), detail::max_devices);
+    return static_cast<int>(detail::Runtime::cards().size());
   } catch (const Error& error) {
     if (error.code() != Status::NoDevice) throw;
     return 0;
@@ -34,6 +33,9 @@ int Device::index() const { return runtime_->index(); }
 const DeviceInfo& Device::info() const { return runtime_->properties().info; }
 const Capabilities& Device::capabilities() const { return runtime_->properties().capabilities; }
 const Limits& Device::limits() const { return runtime_->properties().limits; }
+bool Device::has_peer_access_to(const Device& other) const {
+  return runtime_->has_peer_access_to(*other.runtime_);
+}
 
 namespace detail {
 
@@ -47,7 +49,7 @@ Allocation::Allocation(Runtime& runtime, MemoryKind kind, std::size_t count, std
   // The delegated constructor has finished, so the destructor frees this if zeroing throws.
   runtime_ = &runtime;
   kind_ = kind;
-  bytes_ = {driver::allocate(runtime.index(), kind, count * element_bytes), count * element_bytes};
+  bytes_ = {driver::allocate(runtime.card(), kind, count * element_bytes), count * element_bytes};
   if (kind == MemoryKind::Device)
     runtime.zero_now(bytes_);
   else
@@ -56,6 +58,17 @@ Allocation::Allocation(Runtime& runtime, MemoryKind kind, std::size_t count, std
 
 Allocation::Allocation(const Device& device, MemoryKind kind, std::size_t count, std::size_t element_bytes)
     : Allocation(Access::runtime(device), kind, count, element_bytes) {}
+
+Allocation Allocation::for_peer(Runtime& runtime, const Runtime& writer, std::size_t bytes) {
+  Allocation memory;
+  memory.runtime_ = &runtime;
+  {
+    const StepOff stepped_off;
+    memory.bytes_ = {driver::allocate_for_peer(runtime.card(), writer.card(), bytes), bytes};
+  }
+  runtime.zero_now(memory.bytes_);
+  return memory;
+}
 
 Allocation::~Allocation() {
   if (!bytes_.empty()) runtime_->release(kind_, bytes_.data());

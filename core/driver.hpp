@@ -46,6 +46,10 @@ struct Properties {
 // kernel.
 [[nodiscard]] std::byte* allocate(int device, MemoryKind kind, std::size_t bytes);
 void release(int device, MemoryKind kind, std::byte* memory) noexcept;
+// Whether kernels on one device can write another's memory. Never asked of a device and itself.
+[[nodiscard]] bool has_peer_access(int device, int to_peer);
+// Device memory that running kernels of `device` and of `writer` share. It may wait for every running kernel.
+[[nodiscard]] std::byte* allocate_for_peer(int device, int writer, std::size_t bytes);
 
 // A stream never synchronises implicitly with another.
 [[nodiscard]] Stream* create_stream(int device, int priority);

@@ -41,8 +41,14 @@ std::string explain(const Actor& actor, Progress why, Consignment refused) {
              "bytes; use call or call_async";
     case Status::Deadlock:
     case Status::Blocked: {
-      const Trouble trouble = actor.runtime().exchange().trouble(*actor.station(), true, true);
+      const Trouble trouble = exchange().trouble(*actor.station(), true, true);
       return trouble.cause.empty() ? "other kernels held it up, but no longer do" : trouble.cause;
+    }
+    case Status::Timeout: {
+      if (actor.station() == nullptr) break;
+      const Trouble trouble = exchange().trouble(*actor.station(), false, true);
+      if (trouble.status == Status::Timeout) return trouble.cause;
+      break;
     }
     default: break;
   }

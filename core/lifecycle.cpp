@@ -38,7 +38,7 @@ bool wait_until(const Actor& actor, Timeout timeout, const Condition& holds) {
 }
 
 bool is_closed_to_kernels(const Actor& actor) {
-  return actor.station() == nullptr || actor.runtime().exchange().close(*actor.station());
+  return actor.station() == nullptr || exchange().close(*actor.station());
 }
 
 // Whether a kernel that is finishing its work has only waited for other kernels, for too long.
@@ -59,7 +59,7 @@ bool has_given_up(Actor& actor) {
 void hand_back_from_card(Actor& actor, FunctionRef<void(const Leftover&)> hand_back) {
   if (Runtime::is_exiting()) return;
   if (actor.workshop() != nullptr) actor.workshop()->hand_back(hand_back);
-  if (actor.station() != nullptr) actor.runtime().exchange().hand_back(*actor.station(), hand_back);
+  if (actor.station() != nullptr) exchange().hand_back(*actor.station(), hand_back);
 }
 
 // Returns whether the kernel has ended and is off the card, with no send under way.
@@ -134,7 +134,7 @@ std::shared_ptr<Actor> spawn(Runtime& runtime, std::string_view name, const Blue
   reap_stragglers();
   auto actor = std::make_shared<Actor>(runtime, name, blueprint, states, options);
   runtime.keeper().admit(*actor);
-  if (Station* const station = actor->station()) runtime.exchange().enrol(*station);
+  if (Station* const station = actor->station()) exchange().enrol(*station);
   if (options.auto_activate) activate(*actor);
   return actor;
 }

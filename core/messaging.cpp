@@ -133,7 +133,7 @@ Progress await_receipt(Actor& actor, const Ticket& ticket, Drain drain, Waiter& 
 [[gnu::noinline]] Status held_up(const Actor& actor, const Waiter& waiter, bool for_call) {
   if (actor.station() == nullptr || !waiter.is_worried()) return Status::Ok;
   if (waiter.is_untimed()) reap_stragglers();
-  return actor.runtime().exchange().trouble(*actor.station(), waiter.is_out_of_patience(), for_call).status;
+  return exchange().trouble(*actor.station(), waiter.is_out_of_patience(), for_call).status;
 }
 
 Progress post(Target target, Consignment consignment, Fill fill, Wait wait) {

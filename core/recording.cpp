@@ -63,7 +63,7 @@ void Recording::finish() {
   std::optional<StepOff> emptied;
   if (has_new_kernel()) emptied.emplace(runtime_.keeper());
   const HostWait waiting(runtime_.keeper());
-  graph_ = driver::create_graph(runtime_.index(), steps_);
+  graph_ = driver::create_graph(runtime_.card(), steps_);
 }
 
 void Recording::replay(const std::shared_ptr<StreamState>& stream) {

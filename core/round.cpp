@@ -142,7 +142,8 @@ bool Keeper::Round::is_between_handlers(Tenant& tenant) const {
 void Keeper::Round::consider_absent(Tenant& tenant) {
   Actor& actor = *tenant.actor;
   if (!has_demand(tenant)) {
-    if (has_k2k_sender_ && actor.station() != nullptr) look_again_by(now_ + letter_interval);
+    if (actor.station() != nullptr && (has_k2k_sender_ || actor.station()->hears_from_afar()))
+      look_again_by(now_ + letter_interval);
     return;
   }
   if (!actor.has_run() && keeper_.has_squatter(now_)) {

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <charconv>
 #include <cstdlib>
 #include <mutex>
 #include <thread>
@@ -43,10 +44,37 @@ void shut_down() {
   for_each_keeper(&Keeper::shut_down);
 }
 
+std::vector<int> listed_cards() {
+  const int count = std::min(driver::device_count(), max_devices);
+  const char* const list = std::getenv("PERCH_DEVICES");  // NOLINT(concurrency-mt-unsafe)
+  std::vector<int> cards;
+  if (list == nullptr || *list == 0) {
+    for (int card = 0; card < count; ++card) cards.push_back(card);
+    return cards;
+  }
+  std::istringstream items(std::string(list) + ',');
+  for (std::string item; std::getline(items, item, ',');) {
+    int card = -1;
+    const char* const end = item.data() + item.size();
+    if (std::from_chars(item.data(), end, card).ptr != end || card < 0 || card >= count ||
+        std::ssize(cards) == max_devices) {
+      raise(Status::InvalidArgument, "PERCH_DEVICES is '", list, "', but must be up to ", max_devices,
+            " numbers from 0 to ", count - 1, ", with commas between them");
+    }
+    cards.push_back(card);
+  }
+  return cards;
+}
+
 }  // namespace
 
+std::span<const int> Runtime::cards() {
+  static const std::vector<int>& all = *new std::vector(listed_cards());
+  return all;
+}
+
 Runtime& Runtime::of(int index) {
-  const int count = std::min(driver::device_count(), max_devices);
+  const auto count = std::ssize(cards());
   if (index < 0 || index >= count) {
     raise(Status::InvalidArgument, "the device index is ", index, ", but must be from 0 to ", count - 1);
   }
@@ -65,7 +93,8 @@ Runtime& Runtime::of(int index) {
 
 bool Runtime::is_exiting() { return exiting; }
 
-Runtime::Runtime(int index) : index_(index), properties_(driver::open(index)) {
+Runtime::Runtime(int index)
+    : index_(index), card_(cards()[static_cast<std::size_t>(index)]), properties_(driver::open(card_)) {
   properties_.capabilities.stream_priorities = properties_.lowest_priority != properties_.highest_priority;
   Limits& limits = properties_.limits;
   properties_.capabilities.clusters = limits.max_cluster_size > 1;
@@ -82,15 +111,15 @@ std::shared_ptr<driver::Stream> Runtime::make_stream(int priority) {
     const HostWait waiting(keeper_);
     exiting ? leave_to_the_os(stream) : driver::destroy(stream);
   };
-  return {driver::create_stream(index_, priority), destroy};
+  return {driver::create_stream(card_, priority), destroy};
 }
 
 EntryLimits Runtime::load(Entry& entry) {
-  std::atomic<EntryLimits>& known = entry.loaded.at(static_cast<std::size_t>(index_));
+  std::atomic<EntryLimits>& known = entry.loaded.at(static_cast<std::size_t>(card_));
   if (known.load().max_threads == 0) {
     const StepOff emptied(keeper_);
     // Another thread may have loaded it meanwhile, and be launching it now.
-    if (known.load().max_threads == 0) known = driver::load(index_, entry);
+    if (known.load().max_threads == 0) known = driver::load(card_, entry);
   }
   return known;
 }
@@ -108,7 +137,7 @@ void Runtime::release(MemoryKind kind, std::byte* memory) noexcept {
   };
   if (!std::ranges::all_of(runtimes, is_empty)) return;
   for (const auto& [each_kind, each] : std::exchange(to_release_, {}))
-    driver::release(index_, each_kind, each);
+    driver::release(card_, each_kind, each);
 }
 
 void Runtime::copy_now(std::span<const std::byte> from, std::byte* to) {

@@ -18,20 +18,25 @@ namespace perch::detail {
 
 class Runtime {
  public:
+  // For each device, the driver's number for its card: all of them, or those that PERCH_DEVICES lists.
+  [[nodiscard]] static std::span<const int> cards();
   // Opens the device on first use. Throws if there is no such device.
   [[nodiscard]] static Runtime& of(int index);
   // From then on the vendor's runtime may be gone, and what is still held is left to the operating system.
   [[nodiscard]] static bool is_exiting();
 
   [[nodiscard]] int index() const { return index_; }
+  [[nodiscard]] int card() const { return card_; }
+  [[nodiscard]] bool has_peer_access_to(const Runtime& other) const {
+    return card_ != other.card_ && driver::has_peer_access(card_, other.card_);
+  }
   [[nodiscard]] const driver::Properties& properties() const { return properties_; }
   [[nodiscard]] Keeper& keeper() { return keeper_; }
   [[nodiscard]] Room& room() { return room_; }
-  [[nodiscard]] Exchange& exchange() { return exchange_; }
   [[nodiscard]] Depot& depot() { return depot_; }
   // See Entry::has_run.
   [[nodiscard]] std::atomic<bool>& has_run(Entry& entry) const {
-    return entry.has_run[static_cast<std::size_t>(index_)];
+    return entry.has_run[static_cast<std::size_t>(card_)];
   }
 
   [[nodiscard]] std::shared_ptr<driver::Stream> make_stream(int priority);
@@ -48,11 +53,11 @@ class Runtime {
   explicit Runtime(int index);
 
   int index_;
+  int card_;
   driver::Properties properties_;
   Keeper keeper_{properties_};
-  Room room_{index_, properties_};
+  Room room_{card_, properties_};
   Depot depot_{*this};
-  Exchange exchange_{*this};
   std::shared_ptr<driver::Stream> stream_;
   std::vector<std::pair<MemoryKind, std::byte*>> to_release_;  // Under a StepOff.
 };

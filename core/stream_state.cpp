@@ -34,8 +34,7 @@ std::shared_ptr<StreamState> StreamState::borrow(Runtime& runtime, NativeStream 
   const std::scoped_lock lock(known.mutex);
   std::weak_ptr<StreamState>& entry = known.states[{runtime.index(), native}];
   if (std::shared_ptr<StreamState> state = entry.lock()) return state;
-  const std::shared_ptr<driver::Stream> stream(driver::adopt(runtime.index(), native),
-                                               [](driver::Stream*) {});
+  const std::shared_ptr<driver::Stream> stream(driver::adopt(runtime.card(), native), [](driver::Stream*) {});
   const auto* const state = new std::shared_ptr(std::make_shared<StreamState>(runtime, stream));
   leave_to_the_os(state);
   entry = *state;

@@ -148,6 +148,19 @@ void release(int device, MemoryKind kind, std::byte* memory) noexcept {
   ignore(kind == MemoryKind::Device ? cudaFree(memory) : cudaFreeHost(memory));
 }
 
+bool has_peer_access(int device, int to_peer) {
+  int has = 0;
+  check(cudaDeviceCanAccessPeer(&has, device, to_peer), "asking for peer access");
+  return has != 0;
+}
+
+std::byte* allocate_for_peer(int device, int writer, std::size_t bytes) {
+  const Relaxed guard(writer);
+  const cudaError_t result = cudaDeviceEnablePeerAccess(device, 0);
+  result == cudaErrorPeerAccessAlreadyEnabled ? ignore(result) : check(result, "enabling peer access");
+  return allocate(device, MemoryKind::Device, bytes);
+}
+
 Stream* create_stream(int device, int priority) {
   const Relaxed guard(device);
   auto stream = std::make_unique<Stream>(Stream{device});

@@ -55,6 +55,10 @@ unsigned platform::sure_blocks(int device, unsigned block_size) {
   return sure_waves / static_cast<unsigned>(div_ceil(block_size, cdna_lanes));
 }
 
+hipError_t platform::allocate_fine_grained(void*& memory, std::size_t bytes) {
+  return hipExtMallocWithFlags(&memory, bytes, hipDeviceMallocFinegrained);
+}
+
 // AMD has no opt-in.
 void platform::allow_all_shared_memory(int /*device*/, const void* /*kernel*/, std::size_t /*static_bytes*/) {
 }

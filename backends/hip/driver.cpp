@@ -170,6 +170,24 @@ void release(int device, MemoryKind kind, std::byte* memory) noexcept {
   ignore(kind == MemoryKind::Device ? hipFree(memory) : hipHostFree(memory));
 }
 
+bool has_peer_access(int device, int to_peer) {
+  int has = 0;
+  check(hipDeviceCanAccessPeer(&has, device, to_peer), "asking for peer access");
+  return has != 0;
+}
+
+std::byte* allocate_for_peer(int device, int writer, std::size_t bytes) {
+  {
+    const Relaxed guard(writer);
+    const hipError_t result = hipDeviceEnablePeerAccess(device, 0);
+    result == hipErrorPeerAccessAlreadyEnabled ? ignore(result) : check(result, "enabling peer access");
+  }
+  const Relaxed guard(device);
+  void* memory = nullptr;
+  check(platform::allocate_fine_grained(memory, bytes), allocating(MemoryKind::Device, bytes));
+  return static_cast<std::byte*>(memory);
+}
+
 Stream* create_stream(int device, int priority) {
   const Relaxed guard(device);
   auto stream = std::make_unique<Stream>(Stream{device});

@@ -22,6 +22,8 @@ void describe(int device, const hipDeviceProp_t& card, Properties& properties);
 [[nodiscard]] unsigned sure_blocks(int device, unsigned block_size);
 // Lets a kernel have all the shared memory that a block can.
 void allow_all_shared_memory(int device, const void* kernel, std::size_t static_bytes);
+// Memory of the current device in which its running kernels see another device's stores.
+[[nodiscard]] hipError_t allocate_fine_grained(void*& memory, std::size_t bytes);
 
 }  // namespace platform
 }  // namespace perch::detail::driver

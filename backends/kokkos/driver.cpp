@@ -139,7 +139,7 @@ Task task_for(const Launch& launch) {
 
 std::string_view name() { return "kokkos"; }
 
-int device_count() { return 1; }
+int device_count() { return Machine::devices; }
 
 Properties open(int /*device*/) {
   const reference::Profile& profile = Machine::get().profile();
@@ -180,6 +180,14 @@ std::byte* allocate(int /*device*/, MemoryKind /*kind*/, std::size_t bytes) {
 void release(int /*device*/, MemoryKind /*kind*/, std::byte* memory) noexcept {
   immortal<Streams>().wait(true);
   host_space::release(memory);
+}
+
+bool has_peer_access(int device, int to_peer) { return device / 2 == to_peer / 2; }
+
+std::byte* allocate_for_peer(int device, int writer, std::size_t bytes) {
+  if (!has_peer_access(writer, device))
+    raise(Status::DriverError, "device ", writer, " has no peer access to device ", device);
+  return allocate(device, MemoryKind::Device, bytes);
 }
 
 Stream* create_stream(int /*device*/, int priority) {

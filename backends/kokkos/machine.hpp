@@ -58,6 +58,8 @@ class Seats {
 
 class Machine {
  public:
+  // They share this one machine, faults included. The first two have peer access, as have the last two.
+  static constexpr int devices = 4;
   static constexpr unsigned multiprocessors = 8;
   static constexpr unsigned threads_per_multiprocessor = 2048;
   static constexpr unsigned blocks_per_multiprocessor = 16;

@@ -9,18 +9,23 @@
 
 namespace perch::detail {
 
-Bundle::Bundle(Runtime& runtime, Kind of_kind, wire::RingShape of_shape, std::span<const Pair> pairs)
+Bundle::Bundle(Runtime& runtime, Kind of_kind, wire::RingShape of_shape, std::span<const Pair> pairs,
+               const Runtime* other_end)
     : kind(of_kind),
       shape(of_shape),
       copies(runtime.depot().lend<std::uint32_t>(MemoryKind::Coherent,
                                                  2 * pairs.size() * sizeof(std::uint32_t))) {
   std::fill_n(copies.get(), 2 * pairs.size(), 0);
-  if (kind >= Kind::Route)
-    rings = Allocation(runtime, kind == Kind::Host ? MemoryKind::Coherent : MemoryKind::Device, pairs.size(),
-                       shape.bytes());
-  for (std::size_t at = 0; at < pairs.size(); ++at) {
-    std::byte* const ring = rings.bytes().empty() ? nullptr : &rings.bytes()[at * shape.bytes()];
-    links.push_back({pairs[at], ring, copies.get() + at, nullptr});
+  for (std::size_t at = 0; at < pairs.size(); ++at)
+    links.push_back({pairs[at], nullptr, copies.get() + at, nullptr});
+  if (kind >= Kind::Route) {
+    const bool is_near = other_end == &runtime;
+    shape.site = is_near ? wire::Site::Device : wire::Site::Far;
+    rings = other_end != nullptr && other_end->has_peer_access_to(runtime)
+                ? Allocation::for_peer(runtime, *other_end, pairs.size() * shape.bytes())
+                : Allocation(runtime, is_near ? MemoryKind::Device : MemoryKind::Coherent, pairs.size(),
+                             shape.bytes());
+    lay_out_rings();
   }
   // The words that one block writes lie together, so that they cross the bus together.
   std::vector<std::size_t> by_receiver(pairs.size());
@@ -31,6 +36,37 @@ Bundle::Bundle(Runtime& runtime, Kind of_kind, wire::RingShape of_shape, std::sp
 }
 
 bool Bundle::has_letters() const { return std::ranges::any_of(links, &Link::has_letters); }
+
+std::uint64_t Bundle::letters() const {
+  std::uint64_t count = 0;
+  for (const Link& link : links) count += link.letters();
+  return count;
+}
+
+void Bundle::lay_out_rings() {
+  for (std::size_t at = 0; at < links.size(); ++at) links[at].ring = &rings.bytes()[at * shape.bytes()];
+}
+
+void write_answer(wire::Errand errand, std::span<const std::uint64_t> words) {
+  auto* const place =
+      reinterpret_cast<std::uint64_t*>(errand.address());  // NOLINT(performance-no-int-to-ptr)
+  for (std::size_t at = 0; at < words.size(); ++at)
+    std::atomic_ref(place[at]).store(words[at], std::memory_order::release);
+}
+
+std::vector<std::uint64_t> no_answer(wire::Errand errand) {
+  constexpr wire::Outcome outcome = wire::Outcome::refusal(Status::Terminated);
+  std::vector<std::uint64_t> words;
+  for (std::uint32_t at = 0; at < errand.length(); ++at) {
+    if (errand.is_receipt()) {
+      words.push_back(wire::tagged(at == 0 ? outcome.bits : 0, errand.tag()));
+    } else {
+      const WordPair duo = wire::answer_duo(errand, outcome, at, {});
+      words.insert(words.end(), {duo.low, duo.high});
+    }
+  }
+  return words;
+}
 
 bool read_letter(std::byte* ring, wire::RingShape shape, std::uint32_t position,
                  FunctionRef<void(const Envelope&)> read) {

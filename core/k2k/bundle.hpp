@@ -13,6 +13,7 @@
 #include <utility>
 #include <vector>
 
+#include "core/k2k/border.hpp"
 #include "perch/detail/allocation.hpp"
 #include "perch/detail/function_ref.hpp"
 #include "perch/detail/link.hpp"
@@ -53,20 +54,25 @@ struct Bundle {
   enum class Kind : std::uint8_t { Cluster, Answers, Route, Host };
 
   // `pairs` are sorted. The rings are allocated here for a Route and for the Host, and are otherwise left
-  // unset.
-  Bundle(Runtime& runtime, Kind of_kind, wire::RingShape of_shape, std::span<const Pair> pairs);
+  // unset. `other_end` is the sender's device, or null if the host reads or writes the rings.
+  Bundle(Runtime& runtime, Kind of_kind, wire::RingShape of_shape, std::span<const Pair> pairs,
+         const Runtime* other_end = nullptr);
 
   [[nodiscard]] bool has_letters() const;
+  [[nodiscard]] std::uint64_t letters() const;
+  // Points the links at `rings`.
+  void lay_out_rings();
 
   Kind kind;
   wire::RingShape shape;
   std::vector<Link> links;
   Allocation rings;
   std::shared_ptr<std::uint32_t> copies;
+  std::unique_ptr<Border> border;  // Of a Route whose other end is in another process.
 
   // Under the Exchange's mutex.
-  Station* from = nullptr;       // Null once it is gone.
-  Station* to = nullptr;         // Null for the host, or once it is gone.
+  Station* from = nullptr;       // Null across a border, or once it is gone.
+  Station* to = nullptr;         // The same, and for the host.
   Listener* listener = nullptr;  // For the host.
   std::string sender;
   bool is_open = true;  // The sender's table has it.
@@ -85,6 +91,11 @@ struct Envelope {
     return (is_in_parcel ? parcel : body).first(shape.is_run ? label.bytes() : shape.bytes);
   }
 };
+
+// Writes the words of an answer that is owed in host memory.
+void write_answer(wire::Errand errand, std::span<const std::uint64_t> words);
+// Those that say that its receiver has ended.
+[[nodiscard]] std::vector<std::uint64_t> no_answer(wire::Errand errand);
 
 // Calls `read` if the letter at this position has arrived whole, and returns whether it has.
 bool read_letter(std::byte* ring, wire::RingShape shape, std::uint32_t position,

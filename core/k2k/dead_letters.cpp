@@ -10,26 +10,16 @@ namespace perch::detail {
 namespace {
 
 void tell_unanswered(Runtime& runtime, wire::Errand errand) {
-  constexpr wire::Outcome outcome = wire::Outcome::refusal(Status::Terminated);
-  auto* const place =
-      reinterpret_cast<std::uint64_t*>(errand.address());  // NOLINT(performance-no-int-to-ptr)
-  if (errand.is_on_host()) {
-    for (std::size_t at = 0; at < errand.length(); ++at)
-      std::atomic_ref(place[at]).store(wire::tagged(at == 0 ? outcome.bits : 0, errand.tag()));
-  } else {
-    std::vector<WordPair> packet;
-    for (std::uint32_t at = 0; at < errand.length(); ++at)
-      packet.push_back(wire::answer_duo(errand, outcome, at, {}));
-    runtime.copy_now(std::as_bytes(std::span(packet)), reinterpret_cast<std::byte*>(place));
-  }
+  const std::vector<std::uint64_t> words = no_answer(errand);
+  if (errand.is_far()) return write_answer(errand, words);
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  runtime.copy_now(std::as_bytes(std::span(words)), reinterpret_cast<std::byte*>(errand.address()));
 }
 
 // Their rings cannot be read, so all that is known is how many the senders had reported.
 void report_lost(const Actor& actor, const Bundles& bundles) {
   std::uint64_t count = 0;
-  for (const auto& bundle : bundles) {
-    for (const Link& link : bundle->links) count += link.letters();
-  }
+  for (const auto& bundle : bundles) count += bundle->letters();
   if (count == 0) return;
   std::cerr << "perch: kernel '" << actor.name() << "' lost its device, and with it at least " << count
             << " message(s) from kernels, which are in doubt\n";
@@ -55,10 +45,12 @@ void visit_link(const Actor& actor, const Bundle& bundle, const Link& link,
 }  // namespace
 
 void Exchange::hand_back(Station& station, FunctionRef<void(const Leftover&)> visit) {
+  Runtime& runtime = station.runtime();
+  const std::shared_lock errands_stay(moving_answers_);
   Lock lock(mutex_);
   const Bundles bundles(station.inbound().begin(), station.inbound().end());
   lock.unlock();
-  if (runtime_.keeper().has_lost_device()) {
+  if (runtime.keeper().has_lost_device()) {
     report_lost(station.actor(), bundles);
     return;
   }
@@ -70,7 +62,7 @@ void Exchange::hand_back(Station& station, FunctionRef<void(const Leftover&)> vi
     }
   }
   // Last, so that nobody is told twice if `visit` throws and this is called again.
-  for (const wire::Errand errand : owed) tell_unanswered(runtime_, errand);
+  for (const wire::Errand errand : owed) tell_unanswered(runtime, errand);
 }
 
 }  // namespace perch::detail

@@ -2,22 +2,26 @@
 #include "core/k2k/exchange.hpp"
 
 #include <algorithm>
-#include <atomic>
 #include <bitset>
 #include <iterator>
 #include <set>
 
 #include "core/actor.hpp"
+#include "core/immortal.hpp"
 #include "core/raise.hpp"
 #include "core/runtime.hpp"
 
 namespace perch::detail {
 namespace {
 
-constinit std::atomic<std::uint32_t> generations = 0;
+bool is_fed(const std::shared_ptr<Bundle>& inbound) { return inbound->border && inbound->border->is_fed; }
+
+}  // namespace
+
+Exchange& exchange() { return immortal<Exchange>(); }
 
 void attach(const std::shared_ptr<Bundle>& bundle) {
-  bundle->from->outbound.push_back(bundle);
+  if (bundle->from != nullptr) bundle->from->outbound.push_back(bundle);
   if (bundle->to == nullptr) return;
   Bundles more = bundle->to->inbound();
   more.push_back(bundle);
@@ -32,38 +36,59 @@ void detach(const std::shared_ptr<Bundle>& bundle) {
   bundle->to->set_inbound(std::move(rest));
 }
 
-}  // namespace
+std::string label_of(const Station& station, const Runtime& seen_from) {
+  return concat("'", station.actor().name(), "'",
+                &station.runtime() == &seen_from ? "" : concat(" on device ", station.runtime().index()));
+}
 
 // ---- Changes ----
 
-Name Exchange::new_name(std::string_view what) const {
+Name Exchange::new_name(const Runtime& runtime, std::string_view what) {
   std::bitset<wire::max_names> used;
-  for (const Station* station : stations_) used.set(station->name().slot);
-  for (const Roster& topic : topics_) used.set(topic.name.slot);
+  for (const Station* station : stations_) {
+    if (&station->runtime() == &runtime) used.set(station->name().slot);
+  }
+  for (const Roster& topic : topics_) {
+    if (topic.runtime == &runtime) used.set(topic.name.slot);
+  }
   if (used.all()) {
     raise(Status::DoesNotFit, what, ": a device has at most ", wire::max_names,
           " topics and kernels with K2K; destroy one first");
   }
+  if (next_generation_ >= std::uint64_t{first_shared_generation} << (generation_step_ == 0 ? 0U : 1U)) {
+    raise(Status::DoesNotFit, what, ": in its life a process makes at most ",
+          first_shared_generation / std::max(generation_step_, 1U), " topics and kernels with K2K");
+  }
   std::uint8_t slot = 0;
   while (used[slot]) ++slot;
-  return {++generations, Name::any_block, slot};
+  const auto generation = static_cast<std::uint32_t>(next_generation_);
+  next_generation_ += std::max(generation_step_, 1U);
+  return {generation, Name::any_block, slot};
 }
 
-Station& Exchange::find(std::string_view kernel) const {
+Station& Exchange::find(Locator kernel) const {
   std::string known;
   for (Station* const station : stations_) {
     if (station->is_closed || station->actor().has_ended()) continue;
-    if (station->actor().name() == kernel) return *station;
-    known += concat(known.empty() ? "; there are '" : ", '", station->actor().name(), "'");
+    if (&station->runtime() == kernel.runtime && station->actor().name() == kernel.name) return *station;
+    known += concat(known.empty() ? "; there are " : ", ", label_of(*station, *kernel.runtime));
   }
-  raise(Status::InvalidArgument, "no live kernel with K2K is named '", kernel, "'", known);
+  raise(Status::InvalidArgument, "no live kernel with K2K is named '", kernel.name, "'", known);
 }
 
-Station& Exchange::hold(std::string_view kernel, std::vector<Hold>& held) const {
+Station& Exchange::hold(Locator kernel, std::vector<Hold>& held) const {
   Station& station = find(kernel);
   if (!held.emplace_back(station.actor().weak_from_this().lock()))
-    raise(Status::Terminated, "kernel '", kernel, "' is being destroyed");
+    raise(Status::Terminated, "kernel '", kernel.name, "' is being destroyed");
   return station;
+}
+
+std::vector<Station*> Exchange::hold_all(const Runtime& runtime, std::vector<Hold>& held) const {
+  std::vector<Station*> all;
+  std::ranges::copy_if(stations_, std::back_inserter(all), [&](const Station* station) {
+    return &station->runtime() == &runtime && held.emplace_back(station->actor().weak_from_this().lock());
+  });
+  return all;
 }
 
 Grace Exchange::rewire(std::vector<Station*> stations) {
@@ -75,7 +100,8 @@ Grace Exchange::rewire(std::vector<Station*> stations) {
   Grace grace;
   for (std::size_t at = 0; at < stations.size(); ++at) {
     stations[at]->write(std::move(tables[at]));
-    grace.emplace_back(stations[at]->name().generation, runtime_.keeper().renew(stations[at]->actor()));
+    grace.emplace_back(stations[at]->name().generation,
+                       stations[at]->runtime().keeper().renew(stations[at]->actor()));
   }
   return grace;
 }
@@ -90,15 +116,16 @@ bool Exchange::is_over(const Grace& grace) const {
 }
 
 std::shared_ptr<Bundle> Exchange::make_bundle(Lock& lock, Bundle::Kind kind, wire::RingShape shape,
-                                              std::span<const Pair> pairs,
-                                              std::initializer_list<const Station*> ends) {
-  lock.unlock();
-  const std::unique_ptr<Lock, void (*)(Lock*)> locked_again(&lock, [](Lock* open) { open->lock(); });
-  auto bundle = std::make_shared<Bundle>(runtime_, kind, shape, pairs);
+                                              std::span<const Pair> pairs, const Station* from,
+                                              const Station* to) {
+  const Unlocked unlocked(lock);
+  auto bundle = std::make_shared<Bundle>((to != nullptr ? to : from)->runtime(), kind, shape, pairs,
+                                         from != nullptr && to != nullptr ? &from->runtime() : nullptr);
   // A memory checker lets a kernel touch only what was allocated before its launch.
-  for (const Station* end : ends) {
+  for (const Station* end : {from, to}) {
+    if (end == nullptr) continue;
     const Actor& actor = end->actor();
-    const std::uint64_t term = runtime_.keeper().renew(actor);
+    const std::uint64_t term = end->runtime().keeper().renew(actor);
     for (Waiter waiter(Wait::up_to(forever), false); !actor.has_ended() && !actor.has_left(term);)
       static_cast<void>(waiter.pause());
   }
@@ -110,7 +137,9 @@ void Exchange::free_retired(Lock& lock) {
   for (Station* const station : stations_) {
     Bundles emptied;
     std::ranges::copy_if(station->inbound(), std::back_inserter(emptied), [&](const auto& bundle) {
-      return !bundle->is_open && !station->is_closed && is_over(bundle->closing) && !bundle->has_letters();
+      const bool is_over_for_sender =
+          bundle->border ? !is_fed(bundle) : !bundle->is_open && is_over(bundle->closing);
+      return is_over_for_sender && !station->is_closed && !bundle->has_letters();
     });
     if (emptied.empty()) continue;
     for (const auto& bundle : emptied) detach(bundle);
@@ -139,8 +168,9 @@ void Exchange::await(Lock& lock, const Grace& grace) {
 // ---- A kernel's life ----
 
 void Exchange::enrol(Station& station) {
-  const std::scoped_lock lock(mutex_);
-  station.set_name(new_name(concat("kernel '", station.actor().name(), "'")));
+  Lock lock(mutex_);
+  widen(lock, station);
+  station.set_name(new_name(station.runtime(), concat("kernel '", station.actor().name(), "'")));
   station.write(tables_for(station));
   stations_.push_back(&station);
 }
@@ -152,13 +182,14 @@ bool Exchange::close(Station& station) {
     for (const auto& bundle : station.inbound()) {
       senders.push_back(bundle->from);
       if (bundle->kind == Bundle::Kind::Route) bundle->is_open = false;
+      if (bundle->border) bundle->border->is_refused = true;
     }
     for (Roster& topic : topics_)
       std::erase_if(topic.subscribers,
                     [&](const Roster::Subscriber& each) { return each.station == &station; });
     station.closing = rewire(senders);
   }
-  return is_over(station.closing);
+  return is_over(station.closing) && std::ranges::none_of(station.inbound(), is_fed);
 }
 
 void Exchange::withdraw(Station& station, Allocation receipts) noexcept {
@@ -169,7 +200,7 @@ void Exchange::withdraw(Station& station, Allocation receipts) noexcept {
   for (Roster& topic : topics_) std::erase(topic.publishers, &station);
   for (const auto& bundle : station.inbound()) {
     if (bundle->kind == Bundle::Kind::Answers && bundle->has_letters())
-      owed_answers_.push_back(station.take_own_rings());
+      owed_answers_.push_back(station.take_answer_rings());
     if (bundle->kind != Bundle::Kind::Route) continue;
     bundle->to = nullptr;
     detach(bundle);
@@ -185,7 +216,7 @@ void Exchange::withdraw(Station& station, Allocation receipts) noexcept {
 
 // ---- Routes ----
 
-Name Exchange::resolve(std::string_view kernel, const Freight& freight) {
+Name Exchange::resolve(Locator kernel, const Freight& freight) {
   const std::scoped_lock lock(mutex_);
   const Station& station = find(kernel);
   Name name = station.name();
@@ -200,29 +231,36 @@ void require_capacity(const Station& from, std::string_view receiver, wire::Ring
         " messages at once, but the inbox_capacity of ", receiver, " is ", shape.capacity(), "; raise that");
 }
 
-void Exchange::plan_links(Lock& lock, Station& from, Station& to, std::vector<Pair> pairs, Openings& plan) {
-  require_capacity(from, concat("'", to.actor().name(), "'"), to.shape());
+// A link that was removed and is not yet empty is opened again, which keeps its letters in order.
+std::vector<Pair> Exchange::plan_known_links(const Station& from,
+                                             FunctionRef<bool(const Bundle&)> leads_there,
+                                             std::span<const Pair> pairs, Openings& plan) {
   std::set<Pair> missing(pairs.begin(), pairs.end());
-  std::erase_if(missing, [&](Pair pair) { return &from == &to && from.is_in_cluster(pair); });
-  // A link that was removed and is not yet empty is opened again, which keeps its letters in order.
   for (const auto& bundle : from.outbound) {
-    if (bundle->to != &to || bundle->kind != Bundle::Kind::Route) continue;
-    pairs.clear();
+    if (bundle->kind != Bundle::Kind::Route || !leads_there(*bundle)) continue;
+    std::vector<Pair> closed;
     for (const Link& link : bundle->links) {
       if (missing.erase(link.blocks) > 0 && !(bundle->is_open && link.is_routed))
-        pairs.push_back(link.blocks);
+        closed.push_back(link.blocks);
     }
-    if (!pairs.empty()) plan.push_back({bundle, pairs});
+    if (!closed.empty()) plan.push_back({bundle, closed});
   }
-  if (missing.empty()) return;
-  pairs.assign(missing.begin(), missing.end());
+  return {missing.begin(), missing.end()};
+}
+
+void Exchange::plan_links(Lock& lock, Station& from, Station& to, std::vector<Pair> pairs, Openings& plan) {
+  require_capacity(from, label_of(to, from.runtime()), to.shape());
+  std::erase_if(pairs, [&](Pair pair) { return &from == &to && from.is_in_cluster(pair); });
+  pairs = plan_known_links(from, [&](const Bundle& bundle) { return bundle.to == &to; }, pairs, plan);
+  if (pairs.empty()) return;
   Bundle& bundle =
       *plan.emplace_back(
-               Opening{make_bundle(lock, Bundle::Kind::Route, to.shape(), pairs, {&from, &to}), pairs})
+               Opening{make_bundle(lock, Bundle::Kind::Route, to.shape(), pairs, &from, &to), pairs})
            .bundle;
   bundle.from = &from;
   bundle.to = &to;
   bundle.sender = from.actor().name();
+  if (&from.runtime() != &to.runtime()) bundle.sender += concat(" on device ", from.runtime().index());
 }
 
 Grace Exchange::carry_out(const Openings& plan, std::vector<Station*> concerned) {
@@ -230,7 +268,8 @@ Grace Exchange::carry_out(const Openings& plan, std::vector<Station*> concerned)
   Bundles added;
   std::vector<Link*> routed;
   for (const auto& [bundle, pairs] : plan) {
-    if (bundle->to != nullptr && bundle->to->is_closed) continue;
+    if ((bundle->to != nullptr && bundle->to->is_closed) || (bundle->border && bundle->border->is_refused))
+      continue;
     concerned.insert(concerned.end(), {bundle->from, bundle->to});
     for (Link& link : bundle->links) {
       const bool is_wanted = std::ranges::binary_search(pairs, link.blocks);
@@ -252,31 +291,55 @@ Grace Exchange::carry_out(const Openings& plan, std::vector<Station*> concerned)
   }
 }
 
-void Exchange::route(std::string_view from, std::string_view to, const Pairs& pairs) {
+std::vector<Pair> Exchange::pairs_of(Lock& lock, const Station& from, std::uint32_t to_blocks,
+                                     const Pairs& pairs) {
+  const Unlocked unlocked(lock);
+  std::vector<Pair> wanted;
+  for (std::uint32_t source = 0; source < from.blocks(); ++source) {
+    for (std::uint32_t target = 0; target < to_blocks; ++target) {
+      if (!pairs || pairs(source, target)) wanted.push_back({source, target});
+    }
+  }
+  return wanted;
+}
+
+void Exchange::route(Locator from, Locator to, const Pairs& pairs) {
   std::vector<Hold> held;
   Openings plan;
   std::unique_lock changing(changing_, std::defer_lock);
   Lock lock(mutex_);
   Station& sender = hold(from, held);
   Station& receiver = hold(to, held);
-  // The user's function runs with nothing locked.
+  std::vector<Pair> wanted = pairs_of(lock, sender, receiver.blocks(), pairs);
   lock.unlock();
-  std::vector<Pair> wanted;
-  for (std::uint32_t source = 0; source < sender.blocks(); ++source) {
-    for (std::uint32_t target = 0; target < receiver.blocks(); ++target) {
-      if (!pairs || pairs(source, target)) wanted.push_back({source, target});
-    }
-  }
   changing.lock();
   lock.lock();
   free_retired(lock);
+  if (from.runtime != to.runtime) {
+    widen(lock, sender.runtime(), held);
+    widen(lock, receiver.runtime(), held);
+  }
   plan_links(lock, sender, receiver, std::move(wanted), plan);
   await(lock, carry_out(plan, {}));
 }
 
-void Exchange::remove_route(std::string_view from, std::string_view to) {
+// `closed` may come to own them, so it outlasts the lock.
+void Exchange::close_routes(Lock& lock, Station& from, std::string_view to,
+                            FunctionRef<bool(const Bundle&)> leads_there, Bundles& closed) {
+  std::ranges::copy_if(from.outbound, std::back_inserter(closed), [&](const auto& bundle) {
+    return bundle->kind == Bundle::Kind::Route && bundle->is_open && leads_there(*bundle);
+  });
+  if (closed.empty())
+    raise(Status::NoRoute, "there is no route from '", from.actor().name(), "' to ", to, " to remove");
+  for (const auto& bundle : closed) bundle->is_open = false;
+  const Grace grace = rewire({&from});
+  for (const auto& bundle : closed) bundle->closing = grace;
+  await(lock, grace);
+}
+
+void Exchange::remove_route(Locator from, Locator to) {
   std::vector<Hold> held;
-  Bundles removed;  // It may come to own them, so it outlasts the lock.
+  Bundles closed;
   const std::scoped_lock changing(changing_);
   Lock lock(mutex_);
   Station& sender = hold(from, held);
@@ -284,18 +347,13 @@ void Exchange::remove_route(std::string_view from, std::string_view to) {
   for (const Roster& topic : topics_) {
     if (std::ranges::count(topic.publishers, &sender) > 0 &&
         std::ranges::count(topic.subscribers, &receiver, &Roster::Subscriber::station) > 0) {
-      raise(Status::InvalidState, "the route from '", from, "' to '", to,
+      raise(Status::InvalidState, "the route from '", from.name, "' to '", to.name,
             "' carries a topic; unsubscribe first");
     }
   }
-  std::ranges::copy_if(sender.outbound, std::back_inserter(removed), [&](const auto& bundle) {
-    return bundle->to == &receiver && bundle->kind == Bundle::Kind::Route && bundle->is_open;
-  });
-  if (removed.empty()) raise(Status::NoRoute, "there is no route from '", from, "' to '", to, "' to remove");
-  for (const auto& bundle : removed) bundle->is_open = false;
-  const Grace grace = rewire({&sender});
-  for (const auto& bundle : removed) bundle->closing = grace;
-  await(lock, grace);
+  close_routes(
+      lock, sender, label_of(receiver, sender.runtime()),
+      [&](const Bundle& bundle) { return bundle.to == &receiver; }, closed);
 }
 
 }  // namespace perch::detail

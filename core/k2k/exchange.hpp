@@ -1,11 +1,12 @@
-// One device's kernels with K2K, and its topics: who may send to whom.
+// The process's kernels with K2K, and its topics: who may send to whom.
 //
 // Every change goes the same way. Under `mutex_` it alters the bundles, writes the tables that follow from
 // them, and asks those kernels to leave. Once their old terms have, the change has taken effect, and what
 // they used can be freed. That mutex is never held across a call into the driver, so a kernel can always be
 // stopped.
 //
-// Locks are taken in this order: `changing_`, an Actor's `lifecycle`, `mutex_`, the keeper's.
+// Locks are taken in this order: `changing_`, `moving_answers_`, a StepOff, an Actor's `lifecycle`, `mutex_`,
+// a keeper's.
 #pragma once
 
 #include <cstdint>
@@ -14,6 +15,8 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <set>
+#include <shared_mutex>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -22,6 +25,15 @@
 #include "perch/detail/routing.hpp"
 
 namespace perch::detail {
+
+// A kernel's device and name.
+struct Locator {
+  const Runtime* runtime;
+  std::string_view name;
+};
+
+// Names from here on are unique among processes.
+inline constexpr std::uint32_t first_shared_generation = 1U << 31U;
 
 // Who is on a topic. It lasts as long as its TopicState.
 struct Roster {
@@ -35,6 +47,7 @@ struct Roster {
     }
   };
 
+  const Runtime* runtime;
   Name name;
   Freight freight;
   std::vector<Station*> publishers{};
@@ -42,22 +55,19 @@ struct Roster {
   std::vector<Listener*> listeners{};
 };
 
-// What keeps a kernel from going on.
-struct Trouble {
-  Status status = Status::Ok;
-  std::string cause{};
-};
-
 // The kernel's number for this message. Throws unless a kernel can send it that, and get that reply.
 [[nodiscard]] std::uint8_t type_for(const Actor& actor, const Freight& freight);
+// Puts a bundle in the lists of its ends, or takes it out.
+void attach(const std::shared_ptr<Bundle>& bundle);
+void detach(const std::shared_ptr<Bundle>& bundle);
+// As errors call it: by its device too, unless that is `seen_from`.
+[[nodiscard]] std::string label_of(const Station& station, const Runtime& seen_from);
 // Throws if one handler of `from` could overfill such a ring.
 void require_capacity(const Station& from, std::string_view receiver, wire::RingShape shape);
 
 class Exchange {
  public:
   using Pairs = std::function<bool(std::size_t, std::size_t)>;
-
-  explicit Exchange(Runtime& runtime) : runtime_(runtime) {}
 
   // ---- A kernel's life (exchange.cpp) ----
 
@@ -73,13 +83,35 @@ class Exchange {
 
   // ---- Routes (exchange.cpp) ----
 
-  [[nodiscard]] Name resolve(std::string_view kernel, const Freight& freight);
-  void route(std::string_view from, std::string_view to, const Pairs& pairs);
-  void remove_route(std::string_view from, std::string_view to);
+  [[nodiscard]] Name resolve(Locator kernel, const Freight& freight);
+  void route(Locator from, Locator to, const Pairs& pairs);
+  void remove_route(Locator from, Locator to);
+
+  // ---- Routes across a border, for a bridge to other processes (abroad.cpp) ----
+
+  // Readies a device for them. Kernels from then on have names that no other of these processes gives out.
+  void open_border(Runtime& runtime, std::uint32_t process, std::uint32_t processes);
+  // `freight` has tags of another process, so they are matched by name.
+  [[nodiscard]] Inbox describe(Locator kernel, const Freight& freight);
+  // Calls `announce` with each new bundle, before any block can send to it.
+  void route_abroad(Locator from, const Border::Terms& to, const Pairs& pairs,
+                    FunctionRef<void(const std::shared_ptr<Bundle>&)> announce);
+  void remove_route_abroad(Locator from, std::string_view to);
+  // The other end of such a bundle.
+  [[nodiscard]] std::shared_ptr<Bundle> route_from_abroad(Locator to, const Border::Terms& from,
+                                                          std::span<const Pair> pairs);
+  // Ends a bundle that leads abroad, for good.
+  void refuse(Bundle& bundle);
+  // Whether its sender is done with it: it was refused, or it is closed and empty. If so it is detached.
+  [[nodiscard]] bool let_go(const std::shared_ptr<Bundle>& bundle);
+  // Frees the bundles that are no longer fed, and are empty.
+  void tidy();
+  // The bridge counts each errand of this process as it leaves, and once it or its answer is back.
+  std::atomic<std::uint64_t> errands_out = 0, errands_back = 0;
 
   // ---- Topics (topics.cpp) ----
 
-  [[nodiscard]] Roster& add_topic(const Freight& freight);
+  [[nodiscard]] Roster& add_topic(const Runtime& runtime, const Freight& freight);
   void remove_topic(Roster& topic) noexcept;
   void add_publisher(Roster& topic, std::string_view kernel);
   void subscribe(Roster& topic, std::string_view kernel, std::optional<std::size_t> block);
@@ -90,7 +122,10 @@ class Exchange {
   // ---- Watching (watch.cpp) ----
 
   [[nodiscard]] bool is_idle(Station& station);
-  void wait_idle(const std::vector<std::string>& kernels, Wait wait);
+  // Returns a number that has grown if they have handled anything since it was last returned for them.
+  std::uint64_t wait_idle(std::span<const Locator> kernels, Wait wait);
+  // The same for all of a device's kernels.
+  std::uint64_t wait_idle(const Runtime& runtime, Wait wait);
   // For a wait on this kernel that has gone on for a while, or for longer than `patience`.
   [[nodiscard]] Trouble trouble(Station& station, bool out_of_patience, bool for_call);
 
@@ -112,15 +147,21 @@ class Exchange {
   };
 
   // These need `mutex_`.
-  [[nodiscard]] Name new_name(std::string_view what) const;
-  [[nodiscard]] Station& find(std::string_view kernel) const;
-  [[nodiscard]] Station& hold(std::string_view kernel, std::vector<Hold>& held) const;
+  [[nodiscard]] Name new_name(const Runtime& runtime, std::string_view what);
+  [[nodiscard]] Station& find(Locator kernel) const;
+  [[nodiscard]] Station& hold(Locator kernel, std::vector<Hold>& held) const;
+  // Those that are not being destroyed.
+  [[nodiscard]] std::vector<Station*> hold_all(const Runtime& runtime, std::vector<Hold>& held) const;
   [[nodiscard]] std::vector<Table> tables_for(const Station& station) const;
   // Writes these kernels' tables, all or none, and asks them to take them up.
   Grace rewire(std::vector<Station*> stations);
   [[nodiscard]] bool is_over(const Grace& grace) const;
   // Opens a plan's bundles and rewires, or throws and changes nothing.
   [[nodiscard]] Grace carry_out(const Openings& plan, std::vector<Station*> concerned);
+  // Adds the links that there are already to a plan, and returns the pairs that have none.
+  [[nodiscard]] static std::vector<Pair> plan_known_links(const Station& from,
+                                                          FunctionRef<bool(const Bundle&)> leads_there,
+                                                          std::span<const Pair> pairs, Openings& plan);
   // Whether no letter is anywhere, so that no answer can be on its way.
   [[nodiscard]] bool is_quiet() const;
   [[nodiscard]] static Trouble find_trouble(Station& station, bool out_of_patience, bool for_call);
@@ -129,9 +170,22 @@ class Exchange {
   // Adds the bundles that these pairs need to a plan. It is dropped with the mutex open, as that can free
   // them.
   void plan_links(Lock& lock, Station& from, Station& to, std::vector<Pair> pairs, Openings& plan);
-  [[nodiscard]] std::shared_ptr<Bundle> make_bundle(Lock& lock, Bundle::Kind kind, wire::RingShape shape,
-                                                    std::span<const Pair> pairs,
-                                                    std::initializer_list<const Station*> ends);
+  // Its links lead nowhere as yet. A null end is the host's.
+  [[nodiscard]] static std::shared_ptr<Bundle> make_bundle(Lock& lock, Bundle::Kind kind,
+                                                           wire::RingShape shape, std::span<const Pair> pairs,
+                                                           const Station* from, const Station* to);
+  // The user's function runs with nothing locked.
+  [[nodiscard]] static std::vector<Pair> pairs_of(Lock& lock, const Station& from, std::uint32_t to_blocks,
+                                                  const Pairs& pairs);
+  // Closes the open routes that lead there, and waits for that.
+  void close_routes(Lock& lock, Station& from, std::string_view to,
+                    FunctionRef<bool(const Bundle&)> leads_there, Bundles& closed);
+  // Moves the answers of a device's kernels to host memory, as invariant 7 of link.hpp asks
+  // (far_answers.cpp).
+  void widen(Lock& lock, Runtime& runtime, std::vector<Hold>& held);
+  // The same for one that is about to be enrolled.
+  void widen(Lock& lock, Station& newcomer);
+  std::uint64_t wait_idle(Lock& lock, const std::vector<Station*>& group, Wait wait);
   // Waits for a change to take effect, and frees what is no longer used.
   void await(Lock& lock, const Grace& grace);
   // Has `add` give a copy of the roster more members, links every publisher to every subscriber, and then
@@ -139,13 +193,32 @@ class Exchange {
   void enlarge(Roster& topic, FunctionRef<void(Roster&)> add);
   void free_retired(Lock& lock);
 
-  Runtime& runtime_;
-  std::mutex changing_;  // Held through a change of routes or topics.
+  std::mutex changing_;  // Held through a change of routes or topics, unless another process asked for it.
+  std::shared_mutex moving_answers_;  // Shared by those who take errands out of rings.
   std::mutex mutex_;
   std::vector<Station*> stations_;
   std::list<Roster> topics_;
   std::vector<Retired> retired_;
   std::vector<Allocation> owed_answers_;  // Of kernels that are gone. They are freed once all is quiet.
+  Bundles exports_;                       // Those that lead abroad.
+  std::set<const Runtime*> widening_,
+      wide_;  // New kernels of the first have far answers, and all of the second.
+  std::uint64_t next_generation_ = 1;
+  std::uint32_t generation_step_ = 0;  // Zero until a border is opened.
+};
+
+[[nodiscard]] Exchange& exchange();
+
+// Has a lock open for as long as it lives.
+class Unlocked {
+ public:
+  explicit Unlocked(std::unique_lock<std::mutex>& lock) : lock_(lock) { lock_.unlock(); }
+  Unlocked(const Unlocked&) = delete;
+  Unlocked& operator=(const Unlocked&) = delete;
+  ~Unlocked() { lock_.lock(); }
+
+ private:
+  std::unique_lock<std::mutex>& lock_;
 };
 
 }  // namespace perch::detail

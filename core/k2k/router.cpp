@@ -1,4 +1,4 @@
-// Router: checks an address's types, and hands the rest to the device's Exchange.
+// Router: checks an address's types, and hands the rest to the Exchange.
 #include "perch/router.hpp"
 
 #include <algorithm>
@@ -34,25 +34,33 @@ std::uint8_t type_for(const Actor& actor, const Freight& freight) {
   return static_cast<std::uint8_t>(type);
 }
 
-Name resolve(const Device& device, std::string_view kernel, const Freight& freight) {
-  return Access::runtime(device).exchange().resolve(kernel, freight);
-}
-
 }  // namespace perch::detail
 
 namespace perch {
+namespace {
 
-void Router::connect(std::string_view from, std::string_view to, const Pairs& pairs) const {
-  detail::Access::runtime(device_).exchange().route(from, to, pairs);
+detail::Locator locate(const KernelName& kernel, const Device& usual) {
+  return {&detail::Access::runtime(kernel.device.value_or(usual)), kernel.name};
 }
 
-void Router::remove_route(std::string_view from, std::string_view to) const {
-  detail::Access::runtime(device_).exchange().remove_route(from, to);
+}  // namespace
+
+detail::Name Router::resolve(const KernelName& kernel, const detail::Freight& freight) const {
+  return detail::exchange().resolve(locate(kernel, device_), freight);
 }
 
-void Router::wait_idle(const std::vector<std::string>& kernels, std::optional<Timeout> timeout) const {
-  detail::Access::runtime(device_).exchange().wait_idle(
-      kernels, timeout ? detail::Wait::up_to(*timeout) : detail::Wait::untimed());
+void Router::connect(const KernelName& from, const KernelName& to, const Pairs& pairs) const {
+  detail::exchange().route(locate(from, device_), locate(to, device_), pairs);
+}
+
+void Router::remove_route(const KernelName& from, const KernelName& to) const {
+  detail::exchange().remove_route(locate(from, device_), locate(to, device_));
+}
+
+void Router::wait_idle(const std::vector<KernelName>& kernels, std::optional<Timeout> timeout) const {
+  std::vector<detail::Locator> group;
+  for (const KernelName& kernel : kernels) group.push_back(locate(kernel, device_));
+  detail::exchange().wait_idle(group, detail::Wait::of(timeout));
 }
 
 }  // namespace perch

@@ -44,8 +44,9 @@ Station::Station(Actor& actor, const wire::Post& layout, wire::RingShape shape)
   }
   wire::RingShape answers = shape;
   answers.max_bytes = 0;
+  answers_ = std::make_shared<Bundle>(actor.runtime(), Bundle::Kind::Answers, answers, selves);
   inbound_ = outbound = {std::make_shared<Bundle>(actor.runtime(), Bundle::Kind::Cluster, shape, neighbours),
-                         std::make_shared<Bundle>(actor.runtime(), Bundle::Kind::Answers, answers, selves)};
+                         answers_};
   for (const auto& bundle : inbound_) {
     bundle->from = bundle->to = this;
     bundle->sender = actor.name();
@@ -58,17 +59,16 @@ Station::Station(Actor& actor, const wire::Post& layout, wire::RingShape shape)
   }
 }
 
+Runtime& Station::runtime() const { return actor_.runtime(); }
+
 void Station::set_name(Name name) {
   post_.generation = name.generation;
   post_.slot = name.slot;
 }
 
 wire::End Station::end_of(const Bundle& bundle, const Link& link, std::uint32_t* copy) const {
-  const bool is_on_chip = bundle.kind == Bundle::Kind::Cluster && post_.ring_bytes_on_chip > 0;
   wire::RingShape shape = bundle.shape;
-  shape.site = is_on_chip                          ? wire::Site::Chip
-               : bundle.kind == Bundle::Kind::Host ? wire::Site::Host
-                                                   : wire::Site::Device;
+  if (bundle.kind == Bundle::Kind::Cluster && post_.ring_bytes_on_chip > 0) shape.site = wire::Site::Chip;
   return {link.ring, shape, 0, 0, copy};
 }
 
@@ -95,6 +95,28 @@ std::size_t Station::inbox_bytes() const {
   std::size_t bytes = blocks_ * post_.own_ring_bytes;
   for (const auto& bundle : inbound_) bytes += bundle->rings.bytes().size();
   return bytes;
+}
+
+bool Station::hears_from_afar() const {
+  const std::scoped_lock lock(inbound_mutex_);
+  return std::ranges::any_of(inbound_, [](const auto& bundle) {
+    return bundle->kind == Bundle::Kind::Route && bundle->shape.site == wire::Site::Far;
+  });
+}
+
+bool Station::has_near_answers() const {
+  return actor_.blueprint().max_sends > 0 && answers_->shape.site != wire::Site::Far;
+}
+
+void Station::move_answers(Allocation rings) {
+  const std::scoped_lock lock(inbound_mutex_);
+  answers_->shape.site = wire::Site::Far;
+  answers_->rings = std::move(rings);
+  answers_->lay_out_rings();
+}
+
+Allocation Station::take_answer_rings() {
+  return std::move(answers_->shape.site == wire::Site::Far ? answers_->rings : own_rings_);
 }
 
 void Station::set_inbound(Bundles bundles) {

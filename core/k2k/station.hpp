@@ -35,12 +35,14 @@ class Station {
   Station(Actor& actor, const wire::Post& layout, wire::RingShape shape);
 
   [[nodiscard]] Actor& actor() const { return actor_; }
+  [[nodiscard]] Runtime& runtime() const;
   [[nodiscard]] std::uint32_t blocks() const { return blocks_; }
   [[nodiscard]] wire::RingShape shape() const { return shape_; }
   [[nodiscard]] const wire::Post& post() const { return post_; }
   [[nodiscard]] Name name() const {
     return {post_.generation, Name::any_block, static_cast<std::uint8_t>(post_.slot)};
   }
+  [[nodiscard]] Inbox inbox() const { return {name(), blocks_, shape_}; }
   void set_name(Name name);
   // Whether a link needs no route.
   [[nodiscard]] bool is_in_cluster(Pair pair) const {
@@ -63,6 +65,8 @@ class Station {
   // Whether no block has found anything that it can run, in this term.
   [[nodiscard]] bool is_stalled(std::uint64_t term) const;
   [[nodiscard]] std::size_t inbox_bytes() const;
+  // Whether letters can come while no kernel is on its device.
+  [[nodiscard]] bool hears_from_afar() const;
 
   // ---- Under the Exchange's mutex ----
 
@@ -70,8 +74,13 @@ class Station {
   void set_inbound(Bundles bundles);
   void write(std::vector<Table> tables);
   [[nodiscard]] const Table::Hop* hop(std::uint32_t block, std::uint64_t outlet) const;
+  [[nodiscard]] const Bundle& answers() const { return *answers_; }
+  // Whether it can ask, and has its answers in device memory.
+  [[nodiscard]] bool has_near_answers() const;
+  // Has its answers come to these rings, which are in host memory, from the next table on.
+  void move_answers(Allocation rings);
   // Answers may yet be written here.
-  [[nodiscard]] Allocation take_own_rings() { return std::move(own_rings_); }
+  [[nodiscard]] Allocation take_answer_rings();
 
   // When a block was first seen waiting for room, with nothing handled since, and when it last said so.
   struct Sighting {
@@ -97,6 +106,7 @@ class Station {
   wire::RingShape shape_;
   Allocation bulletins_;
   Allocation own_rings_;
+  std::shared_ptr<Bundle> answers_;
   std::vector<std::vector<Table::Hop>> hops_;
 
   mutable std::mutex inbound_mutex_;  // The keeper takes it, so nothing else is locked under it.

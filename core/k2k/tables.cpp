@@ -11,20 +11,29 @@ namespace {
 
 // Returns the new Peer's legs, which lead nowhere as yet.
 std::span<wire::Leg> add_peer(Table& table, Name name, std::size_t legs, bool is_topic) {
-  table.peers.resize(std::max<std::size_t>(table.peers.size(), name.slot + 1U));
-  table.peers[name.slot] = {name.generation, 0, static_cast<std::uint16_t>(table.legs.size()),
-                            static_cast<std::uint16_t>(legs), is_topic ? 1U : 0U};
+  std::size_t slot = name.slot;
+  while (slot < table.peers.size() && table.peers[slot].generation != 0) {
+    slot = (slot + 1) % wire::max_names;
+    if (slot == name.slot)
+      raise(Status::DoesNotFit, "a block has routes to at most ", wire::max_names, " kernels and topics");
+  }
+  table.peers.resize(std::max(table.peers.size(), slot + 1));
+  table.peers[slot] = {name.generation, 0, static_cast<std::uint16_t>(table.legs.size()),
+                       static_cast<std::uint16_t>(legs), is_topic ? 1U : 0U};
   table.legs.resize(table.legs.size() + legs, {wire::Leg::nowhere, 0});
   return std::span(table.legs).last(legs);
 }
 
 void add_kernels(Table& table) {
-  std::map<const Station*, std::size_t> first_legs;
+  std::map<std::uint32_t, std::size_t> first_legs;
   for (std::size_t outlet = 0; outlet < table.hops.size(); ++outlet) {
     const auto& [bundle, link] = table.hops[outlet];
-    if (bundle->to == nullptr || bundle->to->is_closed || bundle->kind == Bundle::Kind::Answers) continue;
-    const auto [first, is_new] = first_legs.emplace(bundle->to, table.legs.size());
-    if (is_new) add_peer(table, bundle->to->name(), bundle->to->blocks(), false);
+    if (bundle->kind == Bundle::Kind::Answers ||
+        (bundle->to != nullptr ? bundle->to->is_closed : !bundle->border))
+      continue;
+    const Inbox to = bundle->border ? bundle->border->receiver : bundle->to->inbox();
+    const auto [first, is_new] = first_legs.emplace(to.name.generation, table.legs.size());
+    if (is_new) add_peer(table, to.name, to.blocks, false);
     table.legs[first->second + link->blocks.to].outlet = static_cast<std::uint16_t>(outlet);
   }
 }

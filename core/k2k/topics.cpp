@@ -29,9 +29,9 @@ std::vector<Pair> pairs_from(const Station& publisher, const Roster::Subscriber*
 
 // ---- The Exchange's part ----
 
-Roster& Exchange::add_topic(const Freight& freight) {
+Roster& Exchange::add_topic(const Runtime& runtime, const Freight& freight) {
   const std::scoped_lock lock(mutex_);
-  return topics_.emplace_back(Roster{new_name("a new topic"), freight});
+  return topics_.emplace_back(Roster{&runtime, new_name(runtime, "a new topic"), freight});
 }
 
 void Exchange::remove_topic(Roster& topic) noexcept {
@@ -62,11 +62,10 @@ void Exchange::enlarge(Roster& topic, FunctionRef<void(Roster&)> add) {
       if (std::ranges::count(publisher->outbound, listener, &Bundle::listener) > 0) continue;
       require_capacity(*publisher, "the host's subscription", listener->shape());
       const std::vector<Pair> pairs = pairs_from(*publisher, nullptr);
-      Bundle& bundle =
-          *plan
-               .emplace_back(Opening{
-                   make_bundle(lock, Bundle::Kind::Host, listener->shape(), pairs, {publisher}), pairs})
-               .bundle;
+      Bundle& bundle = *plan.emplace_back(Opening{make_bundle(lock, Bundle::Kind::Host, listener->shape(),
+                                                              pairs, publisher, nullptr),
+                                                  pairs})
+                            .bundle;
       bundle.from = publisher;
       bundle.listener = listener;
     }
@@ -89,14 +88,14 @@ void Exchange::enlarge(Roster& topic, FunctionRef<void(Roster&)> add) {
 
 void Exchange::add_publisher(Roster& topic, std::string_view kernel) {
   enlarge(topic, [&](Roster& changed) {
-    Station* const publisher = &find(kernel);
+    Station* const publisher = &find({topic.runtime, kernel});
     if (std::ranges::count(changed.publishers, publisher) == 0) changed.publishers.push_back(publisher);
   });
 }
 
 void Exchange::subscribe(Roster& topic, std::string_view kernel, std::optional<std::size_t> block) {
   enlarge(topic, [&](Roster& changed) {
-    Station& station = find(kernel);
+    Station& station = find({topic.runtime, kernel});
     if (std::ranges::count(changed.subscribers, &station, &Roster::Subscriber::station) > 0)
       raise(Status::InvalidState, "kernel '", kernel, "' subscribes to this topic already");
     changed.subscribers.push_back(
@@ -108,7 +107,7 @@ void Exchange::subscribe(Roster& topic, std::string_view kernel, std::optional<s
 void Exchange::unsubscribe(Roster& topic, std::string_view kernel) {
   const std::scoped_lock changing(changing_);
   Lock lock(mutex_);
-  const Station* const station = &find(kernel);
+  const Station* const station = &find({topic.runtime, kernel});
   if (std::erase_if(topic.subscribers,
                     [&](const Roster::Subscriber& each) { return each.station == station; }) == 0)
     raise(Status::InvalidState, "kernel '", kernel, "' does not subscribe to this topic");
@@ -135,14 +134,14 @@ void Exchange::remove_listener(Roster& topic, Listener& listener) noexcept {
 // ---- The handles' part ----
 
 TopicState::TopicState(Runtime& of_device, const Freight& freight)
-    : runtime(of_device), roster(of_device.exchange().add_topic(freight)) {}
+    : runtime(of_device), roster(exchange().add_topic(of_device, freight)) {}
 
-TopicState::~TopicState() { runtime.exchange().remove_topic(roster); }
+TopicState::~TopicState() { exchange().remove_topic(roster); }
 
 Listener::Listener(std::shared_ptr<TopicState> topic, wire::RingShape shape)
     : topic_(std::move(topic)), shape_(shape) {}
 
-Listener::~Listener() { topic_->runtime.exchange().remove_listener(topic_->roster, *this); }
+Listener::~Listener() { exchange().remove_listener(topic_->roster, *this); }
 
 Bundles Listener::add(const std::shared_ptr<Bundle>& bundle) {
   const std::scoped_lock lock(mutex_);
@@ -194,15 +193,15 @@ std::shared_ptr<TopicState> make_topic(const Device& device, const Freight& frei
 Name name_of(TopicState* topic) { return unless_moved(topic, "Topic").name; }
 
 void add_publisher(TopicState* topic, std::string_view kernel) {
-  unless_moved(topic, "Topic").runtime.exchange().add_publisher(topic->roster, kernel);
+  exchange().add_publisher(unless_moved(topic, "Topic").roster, kernel);
 }
 
 void subscribe(TopicState* topic, std::string_view kernel, std::optional<std::size_t> block) {
-  unless_moved(topic, "Topic").runtime.exchange().subscribe(topic->roster, kernel, block);
+  exchange().subscribe(unless_moved(topic, "Topic").roster, kernel, block);
 }
 
 void unsubscribe(TopicState* topic, std::string_view kernel) {
-  unless_moved(topic, "Topic").runtime.exchange().unsubscribe(topic->roster, kernel);
+  exchange().unsubscribe(unless_moved(topic, "Topic").roster, kernel);
 }
 
 std::shared_ptr<Listener> subscribe_host(TopicState* topic, std::size_t capacity, std::size_t max_run_bytes) {
@@ -212,7 +211,7 @@ std::shared_ptr<Listener> subscribe_host(TopicState* topic, std::size_t capacity
   auto listener = std::make_shared<Listener>(
       topic->shared_from_this(),
       ring_shape_for(Extents(signatures), capacity, message.is_run ? max_run_bytes : message.bytes));
-  topic->runtime.exchange().add_listener(topic->roster, *listener);
+  exchange().add_listener(topic->roster, *listener);
   return listener;
 }
 

@@ -36,16 +36,18 @@ bool is_stuck(Station& station, std::uint32_t block, Clock::time_point now) {
 }
 
 // The host is a null station. A block whose own room is used up waits for those that owe it answers, unless
-// none is owed or the next has come. Then it waits for itself.
+// none is owed or the next has come. Then it waits for itself. Nobody is named for one that waits for another
+// process.
 std::vector<Node> awaited_by(Station& station, std::uint32_t block) {
   const std::uint64_t outlet = station.read(block, &wire::Bulletin::blocked_on) - 1;
   const auto receiver = [](const Table::Hop* hop) { return Node(hop->bundle->to, hop->link->blocks.to); };
-  if (station.hop(block, outlet) == nullptr) return {};
+  if (station.hop(block, outlet) == nullptr || station.hop(block, outlet)->bundle->border) return {};
   if (outlet != wire::self_link || !station.hop(block, wire::answer_link)->link->has_letters())
     return {receiver(station.hop(block, outlet))};
   std::vector<Node> nodes;
   for (std::uint64_t at = wire::own_links; station.hop(block, at) != nullptr; ++at) {
     const Table::Hop* const hop = station.hop(block, at);
+    if (hop->bundle->border && hop->link->has_letters()) return {};
     if (hop->bundle->to != nullptr && hop->link->has_letters()) nodes.push_back(receiver(hop));
   }
   return nodes;
@@ -62,13 +64,13 @@ Waits hopeless(Waits waits) {
   return waits;
 }
 
-std::string cycle_from(const Waits& waits, Node node) {
+std::string cycle_from(const Waits& waits, Node node, const Runtime& seen_from) {
   std::vector<Node> path;
   for (; std::ranges::count(path, node) == 0; node = waits.at(node).front()) path.push_back(node);
   path.push_back(node);
   std::string text;
   for (auto at = std::ranges::find(path, node); at != path.end(); ++at) {
-    text += concat(text.empty() ? "'" : " -> '", at->first->actor().name(), "'");
+    text += concat(text.empty() ? "" : " -> ", label_of(*at->first, seen_from));
     if (at->first->blocks() > 1) text += concat(" block ", at->second);
   }
   return text;
@@ -110,13 +112,39 @@ bool are_idle(const std::vector<Station*>& group) {
   return done == sent && std::ranges::none_of(group, has_items);
 }
 
+std::uint64_t progress_of(const std::vector<Station*>& group) {
+  std::uint64_t sum = 0;
+  for (const Station* station : group) sum += station->progress();
+  return sum;
+}
+
 bool is_out_of_action(const Station& station) {
   return is_inactive(station.actor().state()) || station.actor().has_ended();
 }
 
-std::string remedy_for(const Station& station) {
-  return concat("'", station.actor().name(), "', which is ", station.actor().state(),
+std::string remedy_for(const Station& station, const Runtime& seen_from) {
+  return concat(label_of(station, seen_from), ", which is ", station.actor().state(),
                 "; activate or terminate that");
+}
+
+// What holds up the letters that these kernels send abroad. All that can be told of a process that does
+// answer is that it takes none.
+Trouble trouble_abroad(const std::set<Station*>& kernels, bool out_of_patience) {
+  Trouble found;
+  for (const Station* const station : kernels) {
+    for (const auto& bundle : station->outbound) {
+      if (!bundle->border) continue;
+      const Frontier& frontier = *bundle->border->frontier;
+      if (std::string cause = frontier.silence(); !cause.empty()) return {Status::Timeout, std::move(cause)};
+      if (!out_of_patience || frontier.is_in_doubt || !bundle->has_letters() ||
+          Clock::now() - bundle->border->moved_at.load() < patience / 2)
+        continue;
+      found = {Status::Blocked, concat("'", station->actor().name(), "' waits for ", bundle->border->label,
+                                       ", which has not taken ", bundle->letters(),
+                                       " message(s); it is inactive, or waits for room itself")};
+    }
+  }
+  return found;
 }
 
 // Whether it may be waiting for an answer, which could be held up anywhere downstream.
@@ -134,7 +162,10 @@ bool Exchange::is_quiet() const {
   const auto has_dead_letters = [](const Station* each) {
     return each->actor().has_ended() && each->has_letters();
   };
-  return are_idle(stations_) && std::ranges::none_of(stations_, has_dead_letters);
+  // In the order in which an errand travels.
+  const std::uint64_t back = errands_back;
+  return are_idle(stations_) && std::ranges::none_of(stations_, has_dead_letters) &&
+         std::ranges::none_of(exports_, &Bundle::has_letters) && errands_out == back;
 }
 
 Trouble Exchange::find_trouble(Station& station, bool out_of_patience, bool for_call) {
@@ -155,8 +186,12 @@ Trouble Exchange::find_trouble(Station& station, bool out_of_patience, bool for_
   for (const auto& [node, awaited] : deadlocked) {
     if (node.first != &station && !looks_further) continue;
     return {Status::Deadlock,
-            concat("full inboxes wait for one another: ", cycle_from(deadlocked, node),
+            concat("full inboxes wait for one another: ", cycle_from(deadlocked, node, station.runtime()),
                    "; terminate one of those kernels, and raise inbox_capacity or send less at once")};
+  }
+  if (is_itself_stuck || expects_answer(station, for_call)) {
+    if (Trouble abroad = trouble_abroad(downstream, out_of_patience); abroad.status != Status::Ok)
+      return abroad;
   }
   if (!looks_further) return {};
   for (const auto& [node, awaited] : waits) {
@@ -164,12 +199,13 @@ Trouble Exchange::find_trouble(Station& station, bool out_of_patience, bool for_
       if (other != nullptr && !is_out_of_action(*other)) continue;
       return {Status::Blocked, concat("'", node.first->actor().name(), "' waits for room in ",
                                       other == nullptr ? "a Subscription of the host's; receive from it"
-                                                       : remedy_for(*other))};
+                                                       : remedy_for(*other, station.runtime()))};
     }
   }
   for (const Station* const other : downstream) {
     if (awaits_answer && other != &station && is_out_of_action(*other) && other->has_letters())
-      return {Status::Blocked, concat("an answer is still owed, and messages wait in ", remedy_for(*other))};
+      return {Status::Blocked, concat("an answer is still owed, and messages wait in ",
+                                      remedy_for(*other, station.runtime()))};
   }
   return {};
 }
@@ -184,18 +220,32 @@ bool Exchange::is_idle(Station& station) {
   return are_idle({&station});
 }
 
-void Exchange::wait_idle(const std::vector<std::string>& kernels, Wait wait) {
+std::uint64_t Exchange::wait_idle(std::span<const Locator> kernels, Wait wait) {
   std::vector<Hold> held;
   Lock lock(mutex_);
   std::vector<Station*> group;
-  for (const std::string& kernel : kernels) group.push_back(&hold(kernel, held));
+  for (const Locator kernel : kernels) group.push_back(&hold(kernel, held));
+  return wait_idle(lock, group, wait);
+}
 
-  std::uint64_t progress = 0;
-  for (Waiter waiter(wait, false); !are_idle(group); lock.lock()) {
-    std::uint64_t sum = 0;
+std::uint64_t Exchange::wait_idle(const Runtime& runtime, Wait wait) {
+  std::vector<Hold> held;
+  Lock lock(mutex_);
+  std::vector<Station*> group = hold_all(runtime, held);
+  std::erase_if(group, [](const Station* station) { return station->actor().has_ended(); });
+  return wait_idle(lock, group, wait);
+}
+
+std::uint64_t Exchange::wait_idle(Lock& lock, const std::vector<Station*>& group, Wait wait) {
+  std::uint64_t progress = progress_of(group);
+  for (Waiter waiter(wait, false);; lock.lock()) {
+    const bool were_idle = are_idle(group);
+    if (const std::uint64_t now = progress_of(group); std::exchange(progress, now) != now)
+      waiter.progressed();
+    else if (were_idle)
+      break;
     for (Station* const station : group) {
       const Actor& actor = station->actor();
-      sum += station->progress();
       if (waiter.is_out_of_patience() && is_inactive(actor.state()) && actor.has_work())
         throw_status(actor, {Status::Inactive});
       if (!waiter.is_worried()) continue;
@@ -203,15 +253,16 @@ void Exchange::wait_idle(const std::vector<std::string>& kernels, Wait wait) {
           found.status != Status::Ok)
         raise(found.status, "kernel '", actor.name(), "' cannot become idle: ", found.cause);
     }
-    if (std::exchange(progress, sum) != sum) waiter.progressed();
     lock.unlock();
     if (waiter.is_untimed() && waiter.is_worried()) reap_stragglers();
-    if (!waiter.pause()) raise(Status::Timeout, "the kernels are not idle after the time given to wait_idle");
+    if (!were_idle && !waiter.pause())
+      raise(Status::Timeout, "the kernels are not idle after the time given to wait_idle");
   }
   for (const Station* station : group) {
     if (station->actor().state() == KernelState::Failed)
       throw_status(station->actor(), {station->actor().failure().code()});
   }
+  return progress;
 }
 
 }  // namespace perch::detail

@@ -75,6 +75,8 @@ class Device {
   [[nodiscard]] const DeviceInfo& info() const;
   [[nodiscard]] const Capabilities& capabilities() const;
   [[nodiscard]] const Limits& limits() const;
+  /// Whether its kernels write straight to inboxes on another device, and not through host memory.
+  [[nodiscard]] bool has_peer_access_to(const Device& other) const;
 
   /// Starts a message-driven kernel, with a copy of `state` in each block. The name is unique among the
   /// device's live kernels.

@@ -87,7 +87,7 @@ class Kernel : public Port<Handler> {
 
   /// Waits until it has handled every message sent so far, and run all the work that those led to.
   void wait_idle(std::optional<Timeout> timeout = {}) const {
-    detail::wait_idle(this->actor(), timeout ? detail::Wait::up_to(*timeout) : detail::Wait::untimed());
+    detail::wait_idle(this->actor(), detail::Wait::of(timeout));
   }
 
   [[nodiscard]] KernelState state() const { return detail::state_of(this->actor()); }

@@ -1,6 +1,7 @@
 // The host's side of K2K: routes between kernels, topics, and waiting until kernels are idle.
 #pragma once
 
+#include <concepts>
 #include <cstddef>
 #include <functional>
 #include <memory>
@@ -78,8 +79,19 @@ class Topic {
   std::shared_ptr<detail::TopicState> state_;
 };
 
-/// Connects a device's kernels by name. It is cheap to copy, holds nothing, and is safe from any thread. A
-/// change ends the lease of each kernel that it concerns, and returns once they all have it.
+/// A kernel's name, as in `"sink"`, and its device if that is not the Router's own, as in `{other, "sink"}`.
+struct KernelName {
+  template <std::convertible_to<std::string_view> Text>
+  KernelName(const Text& kernel) : name(kernel) {}  // NOLINT(google-explicit-constructor)
+  KernelName(const Device& on, std::string_view kernel) : device(on), name(kernel) {}
+
+  std::optional<Device> device;
+  std::string name;
+};
+
+/// Connects kernels by name, on one device or across those of the process. It is cheap to copy, holds
+/// nothing, and is safe from any thread. A change ends the lease of each kernel that it concerns, and returns
+/// once they all have it.
 class Router {
  public:
   /// Whether block `from` of one kernel may send to block `to` of another.
@@ -90,30 +102,31 @@ class Router {
   /// Refused unless the kernel has K2K, accepts a `Message`, and answers it with a `Reply` of at most 64
   /// bytes. An address with no `Reply` drops it.
   template <class Message, class Reply = void>
-  [[nodiscard]] Address<Message, Reply> address(std::string_view kernel) const {
-    return Address<Message, Reply>(detail::resolve(device_, kernel, detail::Freight::of<Message, Reply>()));
+  [[nodiscard]] Address<Message, Reply> address(const KernelName& kernel) const {
+    return Address<Message, Reply>(resolve(kernel, detail::Freight::of<Message, Reply>()));
   }
 
   /// Lets the blocks of `from` send to those of `to`, or only these pairs of them, and returns `address(to)`.
   /// The route carries `to`'s other types too. A block needs none to itself, or within its cluster.
   template <class Message, class Reply = void>
   // NOLINTNEXTLINE(modernize-use-nodiscard): the sender may have the address already.
-  Address<Message, Reply> route(std::string_view from, std::string_view to, const Pairs& pairs = {}) const {
+  Address<Message, Reply> route(const KernelName& from, const KernelName& to, const Pairs& pairs = {}) const {
     const auto resolved = address<Message, Reply>(to);
     connect(from, to, pairs);
     return resolved;
   }
 
   /// Later sends get `Status::NoRoute`. Messages already sent are still delivered.
-  void remove_route(std::string_view from, std::string_view to) const;
+  void remove_route(const KernelName& from, const KernelName& to) const;
 
   /// Waits until these kernels have handled all that the host has sent them, all that this made them send one
   /// another, and the answers to what they asked. Throws `Status::Timeout`, or what keeps them from it:
   /// `Deadlock`, or with no timeout `Blocked` or `Inactive`.
-  void wait_idle(const std::vector<std::string>& kernels, std::optional<Timeout> timeout = {}) const;
+  void wait_idle(const std::vector<KernelName>& kernels, std::optional<Timeout> timeout = {}) const;
 
  private:
-  void connect(std::string_view from, std::string_view to, const Pairs& pairs) const;
+  [[nodiscard]] detail::Name resolve(const KernelName& kernel, const detail::Freight& freight) const;
+  void connect(const KernelName& from, const KernelName& to, const Pairs& pairs) const;
 
   Device device_;
 };

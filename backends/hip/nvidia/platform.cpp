@@ -36,6 +36,10 @@ unsigned platform::sure_blocks(int /*device*/, unsigned /*block_size*/) {
   return std::numeric_limits<unsigned>::max();
 }
 
+hipError_t platform::allocate_fine_grained(void*& memory, std::size_t bytes) {
+  return hipMalloc(&memory, bytes);
+}
+
 void platform::allow_all_shared_memory(int device, const void* kernel, std::size_t static_bytes) {
   check(hipFuncSetAttribute(kernel, hipFuncAttributeMaxDynamicSharedMemorySize,
                             static_cast<int>(shared_memory_limit(device) - static_bytes)),

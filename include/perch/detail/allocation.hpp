@@ -31,6 +31,9 @@ class Allocation {
   }
   ~Allocation();
 
+  // Device memory that the kernels of a device with peer access can write too.
+  [[nodiscard]] static Allocation for_peer(Runtime& runtime, const Runtime& writer, std::size_t bytes);
+
   [[nodiscard]] std::span<std::byte> bytes() const { return bytes_; }
 
  private:

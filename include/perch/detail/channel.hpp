@@ -33,6 +33,7 @@ struct Wait {
   static constexpr Wait never() { return {std::chrono::nanoseconds(0), false}; }
   static constexpr Wait up_to(Timeout timeout) { return {timeout.duration(), false}; }
   static constexpr Wait untimed() { return {forever, true}; }
+  static constexpr Wait of(std::optional<Timeout> timeout) { return timeout ? up_to(*timeout) : untimed(); }
 };
 
 inline constexpr std::uint32_t any_block = ~0U;

@@ -20,6 +20,8 @@
 //     was sent by a handler that it has seen finish. The copies are exact between terms.
 //  6. The host writes a table between two increments of its version, and a block reads it at the start of a
 //     term. A change has taken effect once every term that was launched before it has left.
+//  7. A far link has an end outside this device, and its fences have system scope. On a device that has one,
+//     every link 1 is in host memory, so whoever a question reaches can answer it.
 #pragma once
 
 #include <array>
@@ -87,11 +89,19 @@ inline constexpr std::uint32_t max_reply_room = (duos_for(max_packet_bytes) - 1)
 struct Errand {
   std::uint64_t bits;  // Zero if nobody does.
 
+  // A far packet is in host memory, as a receipt is.
+  enum class Place : std::uint8_t { Packet, FarPacket, Receipt };
+
   // `length` counts a receipt's words, or a packet's duos. `type` is the asker's number for the answer.
   static constexpr Errand make(std::uintptr_t address, std::uint32_t length, std::uint32_t tag,
-                               std::uint32_t type, bool on_host) {
+                               std::uint32_t type, Place place) {
     return {address / sizeof(std::uint64_t) |
-            std::uint64_t{length | tag << 6U | type << 7U | (on_host ? 1U : 0U) << 13U} << form_shift};
+            std::uint64_t{length | tag << 6U | type << 7U | static_cast<std::uint32_t>(place) << 13U}
+                << form_shift};
+  }
+  // The same answer, to be written in host memory at this address.
+  [[nodiscard]] constexpr Errand moved_to(std::uintptr_t to) const {
+    return make(to, length(), tag(), type(), is_receipt() ? Place::Receipt : Place::FarPacket);
   }
 
   [[nodiscard]] constexpr bool is_owed() const { return bits != 0; }
@@ -101,10 +111,12 @@ struct Errand {
   [[nodiscard]] constexpr std::uint32_t length() const { return form() & 63U; }
   [[nodiscard]] constexpr std::uint32_t tag() const { return form() >> 6U & 1U; }
   [[nodiscard]] constexpr std::uint32_t type() const { return form() >> 7U & 63U; }
-  [[nodiscard]] constexpr bool is_on_host() const { return form() >> 13U != 0; }
+  [[nodiscard]] constexpr bool is_far() const { return form() >> 13U != 0; }
+  [[nodiscard]] constexpr bool is_receipt() const { return form() >> 14U != 0; }
+  [[nodiscard]] constexpr std::uint32_t words() const { return is_receipt() ? length() : 2 * length(); }
 
  private:
-  static constexpr std::uint32_t form_shift = 50;
+  static constexpr std::uint32_t form_shift = 49;
 
   [[nodiscard]] constexpr std::uint32_t form() const {
     return static_cast<std::uint32_t>(bits >> form_shift);
@@ -135,8 +147,8 @@ constexpr WordPair answer_duo(Errand errand, Outcome outcome, std::uint32_t inde
       .duo(errand.tag());
 }
 
-// Where a link's ring is.
-enum class Site : std::uint8_t { Device, Host, Chip };
+// Where a link's ring is. A far one is in host memory, or is shared by two devices.
+enum class Site : std::uint8_t { Device, Far, Chip };
 
 struct alignas(8) RingShape {
   static constexpr std::uint32_t front_bytes = 128;  // The `freed` word has a cache line to itself.
@@ -145,7 +157,7 @@ struct alignas(8) RingShape {
   std::uint8_t duos;        // In a packet,
   std::uint8_t stride;      // and from one to the next.
   std::uint8_t log2_capacity;
-  Site site;  // Set only in a table.
+  Site site;
 
   [[nodiscard]] constexpr std::uint32_t capacity() const { return 1U << log2_capacity; }
   // Then every run is in its parcel, however short.
@@ -186,7 +198,7 @@ struct alignas(max_alignment) End {
 };
 
 // What a Name's slot leads to: for a kernel a Leg for each of its blocks, and for a topic one for each
-// subscriber.
+// subscriber. Names from other devices can have one slot. Each then takes the next place that is free.
 struct Peer {
   std::uint32_t generation;  // Zero if there is no route.
   std::uint32_t dealt;       // Counts the letters for any block.

@@ -22,16 +22,14 @@ class TopicState;
 // What an address carries.
 struct Freight {
   Tags tags{};
-  Shape shape{};
+  Shape shape{}, reply{};
 
   template <class Message, class Reply>
   static constexpr Freight of() {
     static_assert(!is_writable_run<Message>, "perch: send a run as std::span<const T>");
-    return {{&type_tag<Message>, &type_tag<Reply>}, Cargo<Message>::shape};
+    return {{&type_tag<Message>, &type_tag<Reply>}, Cargo<Message>::shape, Cargo<Reply>::shape};
   }
 };
-
-[[nodiscard]] Name resolve(const Device& device, std::string_view kernel, const Freight& freight);
 
 // Each of these throws if its object is null, as it is in a handle that was moved from.
 [[nodiscard]] std::shared_ptr<TopicState> make_topic(const Device& device, const Freight& freight);

@@ -139,7 +139,8 @@ class ActorLoop {
 
   [[nodiscard]] PERCH_DEVICE Mail mail_from_host(wire::Header header) {
     const auto caller = wire::Errand::make(reinterpret_cast<std::uintptr_t>(queues_.receipt(header)),
-                                           Queues<Handler>::receipt_words, header.receipt_tag(), 0, true);
+                                           Queues<Handler>::receipt_words, header.receipt_tag(), 0,
+                                           wire::Errand::Place::Receipt);
     Mail from_host = mailer_.next(header.answer() == wire::Answer::Receipt ? caller : wire::Errand());
     from_host.can_be_forwarded = (header.bits & wire::Header::replies_to_slot) == 0;
     return from_host;

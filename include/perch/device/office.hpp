@@ -13,9 +13,9 @@
 
 namespace perch::detail {
 
-// A release towards a ring or a receipt.
-PERCH_DEVICE inline void release_to(bool host) {
-  host ? fence<MemoryScope::System>(std::memory_order::release) : fence(std::memory_order::release);
+// A fence that reaches the other end of a link, or whoever waits for an answer.
+PERCH_DEVICE inline void fence_with(bool is_far, std::memory_order order) {
+  is_far ? fence<MemoryScope::System>(order) : fence(order);
 }
 
 // It is passed by value, as are all who hold one. An object that points into itself is not kept in registers.

@@ -155,10 +155,16 @@ class Outlets {
   }
 
   [[nodiscard]] PERCH_DEVICE wire::Peer* find(Name name) const {
-    wire::Peer* const peer = office_.peers() + name.slot;
-    return name.slot < office_.head().peers && name.generation != 0 && peer->generation == name.generation
-               ? peer
-               : nullptr;
+    PERCH_DETAIL_ROLLED
+    for (std::uint32_t slot = name.slot; slot < office_.head().peers;) {
+      wire::Peer* const peer = office_.peers() + slot;
+      if (peer->generation == 0) break;
+      if (peer->generation == name.generation) [[likely]]
+        return peer;
+      slot = (slot + 1) % wire::max_names;
+      if (slot == name.slot) break;
+    }
+    return nullptr;
   }
 
   // A question to the block itself would hold two places of its own room, and could use the last of it up.
@@ -190,11 +196,13 @@ class Outlets {
 
   // Takes the next slot of the answer link.
   [[nodiscard]] PERCH_DEVICE wire::Errand expect_answer(std::uint32_t type) const {
+    using Place = wire::Errand::Place;
     wire::End& asked = office_.outlets()[wire::answer_link];
     const std::uint32_t position = take_slot(asked);
     lower_credit(asked, position);
     return wire::Errand::make(reinterpret_cast<std::uintptr_t>(asked.ring + asked.shape.packet_at(position)),
-                              asked.shape.duos, asked.shape.tag(position), type, false);
+                              asked.shape.duos, asked.shape.tag(position), type,
+                              asked.shape.site == wire::Site::Far ? Place::FarPacket : Place::Packet);
   }
 
   template <class Message>
@@ -209,7 +217,7 @@ class Outlets {
     if (in_parcel) pack(message, memory + ring.parcel_at(position));
     if (Ordered || in_parcel) {
       crew_.sync();
-      release_to(ring.site == wire::Site::Host);
+      fence_with(ring.site == wire::Site::Far, std::memory_order::release);
     }
 
     WordPair* const packet = as<WordPair>(memory + ring.packet_at(position));

@@ -88,6 +88,7 @@ class Seat {
     const wire::End& end = office_.inlets()[inlet_];
     ring_ = end.ring;
     position_ = end.position;
+    is_far_ = end.shape.site == wire::Site::Far;
   }
 
   // This lane's duo of the inlet's next packet, and where it goes on chip.
@@ -133,7 +134,7 @@ class Seat {
   }
 
   PERCH_DEVICE void acquire() const {
-    if (is_ordered || has_parcels(office_)) fence(std::memory_order::acquire);
+    if (is_ordered || has_parcels(office_)) fence_with(is_far_, std::memory_order::acquire);
   }
 
   // After its handler and a barrier: answers the letter, and gives its slot back. A warp barrier must follow.
@@ -146,10 +147,10 @@ class Seat {
       if (place() == 0) count_failure(outcome, ledge);
     }
     // A packet was all read before the barrier, but the handler may have left reads of a parcel in flight.
-    if (has_parcels(office_)) fence(std::memory_order::release);
+    if (has_parcels(office_)) fence_with(is_far_, std::memory_order::release);
     if (place() != 0) return;
     office_.inlets()[inlet_].position = position_;
-    AtomicRef(*as<std::uint32_t>(ring_)).store(position_);
+    SystemRef<std::uint32_t>(*as<std::uint32_t>(ring_)).store(position_);
   }
 
   // For a lane that only reads along with the seat.
@@ -188,14 +189,14 @@ class Seat {
   }
 
   PERCH_DEVICE void answer(wire::Errand errand, wire::Outcome outcome) const {
-    if constexpr (is_ordered) release_to(errand.is_on_host());
+    if constexpr (is_ordered) fence_with(errand.is_far(), std::memory_order::release);
     auto* const to = reinterpret_cast<std::byte*>(errand.address());  // NOLINT(performance-no-int-to-ptr)
     const std::byte* const reply = reinterpret_cast<std::byte*>(&letter()) + shape().reply;
     constexpr std::uint32_t reply_bytes = Protocol::extents.reply_bytes > 0 ? wire::max_reply_room : 0;
     PERCH_DETAIL_ROLLED
     for (std::uint32_t at = place(); at < errand.length(); at += lanes_present()) {
       // What the asker has room for past the reply's end is of no account.
-      if (errand.is_on_host()) {
+      if (errand.is_receipt()) {
         const std::uint64_t data = at == 0                              ? outcome.bits
                                    : at * sizeof(Sextet) <= reply_bytes ? as<Sextet>(reply)[at - 1].word()
                                                                         : 0;
@@ -213,6 +214,7 @@ class Seat {
   Office office_;
   std::uint32_t rank_;
   bool is_wanted_ = false;
+  bool is_far_ = false;
   std::uint32_t inlet_ = 0;
   std::byte* ring_ = nullptr;
   std::uint32_t position_ = 0;

@@ -111,7 +111,7 @@ __device__ void atomic_store(T* word, T value, std::memory_order order) {
 
 __device__ inline WordPair load_pair(WordPair* pair) {
   WordPair found{};
-  asm volatile("ld.relaxed.gpu.v2.u64 {%0, %1}, [%2];"
+  asm volatile("ld.relaxed.sys.v2.u64 {%0, %1}, [%2];"
                : "=l"(found.low), "=l"(found.high)
                : "l"(pair)
                : "memory");

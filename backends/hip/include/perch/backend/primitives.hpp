@@ -114,8 +114,8 @@ __device__ void atomic_store(T* word, T value, std::memory_order order) {
 }
 
 __device__ inline WordPair load_pair(WordPair* pair) {
-  return {atomic_load<MemoryScope::Device>(&pair->low, std::memory_order::relaxed),
-          atomic_load<MemoryScope::Device>(&pair->high, std::memory_order::relaxed)};
+  return {atomic_load<MemoryScope::System>(&pair->low, std::memory_order::relaxed),
+          atomic_load<MemoryScope::System>(&pair->high, std::memory_order::relaxed)};
 }
 
 __device__ inline void store_pair(WordPair* pair, WordPair value) {
