@@ -1,4 +1,11 @@
-# The baselines are raw CUDA, so the benchmarks exist only where kernels are compiled by nvcc.
+if(TARGET perch::mpi)
+  find_package(fmt REQUIRED)
+  add_executable(perch-bench-mpi bridge.cpp)
+  target_include_directories(perch-bench-mpi PRIVATE ${PROJECT_SOURCE_DIR})
+  target_link_libraries(perch-bench-mpi PRIVATE perch::mpi fmt::fmt)
+endif()
+
+# The other baselines are raw CUDA, so those benchmarks exist only where kernels are compiled by nvcc.
 get_target_property(language perch PERCH_KERNEL_LANGUAGE)
 if(NOT language STREQUAL CUDA)
   return()

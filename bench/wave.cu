@@ -137,7 +137,8 @@ bench::Figures wave_step() {
     });
   };
   const auto perch = [&](bench::Samples& samples) {
-    wave::Pond pond(device, start);
+    const wave::Crew alone(device);
+    wave::Pond pond(alone, start);
     pond.step(0);
     time(samples, [&] { pond.step(steps); }, [&] { return pond.field(); });
   };

@@ -21,11 +21,12 @@ target_link_libraries(perch-conformance-runner PUBLIC perch::perch GTest::gtest
 
 add_executable(perch-conformance values.cpp)
 target_link_libraries(perch-conformance PRIVATE perch-conformance-runner)
+target_include_directories(perch-conformance PRIVATE devices)
 install(TARGETS perch-conformance COMPONENT conformance)
 
 # Most of the time for one of these goes on headers and on handlers, so they are compiled in as few files as there are
 # cores, and those that share handlers stay together.
-set(groups k2k+k2k_flow+k2k_routes scheduler+scheduler_settings
+set(groups k2k+k2k_flow+k2k_routes+far+devices/cases scheduler+scheduler_settings
            handlers messaging+leases+lifecycle+refusals+faults+model launches+atomics+streams+litmus grid_scope
            extents+graphs clusters+cooperative ordering soak)
 cmake_host_system_information(RESULT cores QUERY NUMBER_OF_LOGICAL_CORES)
@@ -34,7 +35,7 @@ foreach(group IN LISTS groups)
   list(FIND groups ${group} index)
   math(EXPR part "${index} % ${cores}")
   list(APPEND parts ${part})
-  string(REGEX REPLACE "([a-z0-9_]+)\\+?" "#include \"\\1.cpp\"\n" includes ${group})
+  string(REGEX REPLACE "([a-z0-9_/]+)\\+?" "#include \"\\1.cpp\"\n" includes ${group})
   string(APPEND includes_${part} "${includes}")
 endforeach()
 list(REMOVE_DUPLICATES parts)
@@ -42,3 +43,10 @@ foreach(part IN LISTS parts)
   file(CONFIGURE OUTPUT part_${part}.cpp CONTENT "${includes_${part}}")
   perch_kernel_sources(perch-conformance ${CMAKE_CURRENT_BINARY_DIR}/part_${part}.cpp)
 endforeach()
+
+if(TARGET perch::mpi)
+  add_executable(perch-conformance-mpi ranks/main.cpp ranks/other_build.cpp)
+  perch_kernel_sources(perch-conformance-mpi ranks/cases.cpp)
+  target_include_directories(perch-conformance-mpi PRIVATE . ranks)
+  target_link_libraries(perch-conformance-mpi PRIVATE perch::mpi GTest::gtest)
+endif()

@@ -219,67 +219,7 @@ CASE_F(K2kAlone, AClusterNeedsNoRouteAndLosesNothingAtTheEndOfALease, "K2K-7") {
   }
 }
 
-// Sends runs, large values, and a pointer to what it has just written. A warp handles each.
-struct Bulk {
-  using Run = std::span<const std::uint16_t>;
-  using Sheet = std::array<std::uint32_t, 100>;
-  using Page = std::array<std::uint16_t, 185>;
-  struct Pointer {
-    const std::uint32_t* words;
-    std::uint32_t value;
-  };
-  using Accepts = perch::Messages<std::uint32_t, Run, Sheet, Pointer, Page>;
-  static constexpr auto scope = perch::Scope::Warp;
-  static constexpr unsigned max_sends = 3;
-  static constexpr unsigned max_block_size = 128;
-  static constexpr std::uint32_t pointed_words = 256;
-  std::uint32_t* scratch = nullptr;
-  perch::Address<Run, std::uint32_t> runs{};
-  perch::Address<Sheet, std::uint32_t> sheets{};
-  perch::Address<Pointer, std::uint32_t> pointers{};
-  perch::Address<Page, std::uint32_t> pages{};
-
-  template <class Numbers>
-  PERCH_DEVICE static std::uint32_t weigh(const Numbers& numbers) {
-    std::uint32_t sum = 0;
-    for (std::uint32_t at = 0; at < numbers.size(); ++at) sum += (at + 1) * numbers[at];
-    return sum;
-  }
-
-  PERCH_DEVICE std::uint32_t operator()(perch::Context<Bulk>& ctx, Run run) const {
-    if (runs == decltype(runs)()) {
-      if (ctx.is_leader()) perch::AtomicRef(*scratch).fetch_add(weigh(run));
-      return weigh(run);
-    }
-    if (ctx.warp_send(runs, run) == Status::Ok && ctx.warp_send(runs, run) != Status::Ok) ctx.fail(1);
-    return ctx.forward(runs, run);
-  }
-  PERCH_DEVICE std::uint32_t operator()(perch::Context<Bulk>& ctx, const Page& page) const {
-    if (pages == decltype(pages)()) return weigh(page);
-    return ctx.forward(pages, page);
-  }
-  PERCH_DEVICE std::uint32_t operator()(perch::Context<Bulk>& ctx, const Sheet& sheet) const {
-    if (sheets == decltype(sheets)()) return weigh(sheet);
-    return ctx.forward(sheets, sheet);
-  }
-  PERCH_DEVICE std::uint32_t operator()(perch::Context<Bulk>& ctx, std::uint32_t value) const {
-    for (std::uint32_t at = ctx.rank(); at < pointed_words; at += ctx.size()) scratch[at] = value;
-    ctx.sync();
-    return ctx.forward(pointers, {scratch, value});
-  }
-  PERCH_DEVICE std::uint32_t operator()(perch::Context<Bulk>& ctx, Pointer pointer) const {
-    std::uint32_t seen = 0;
-    for (std::uint32_t at = ctx.rank(); at < pointed_words; at += ctx.size())
-      seen += pointer.words[at] == pointer.value ? 1U : 0U;
-    return ctx.warp_reduce(seen, std::plus<>());
-  }
-};
-
 CASE_F(K2kAlone, CarriesRunsLargeValuesAndWhatAMessagePointsTo, "K2K-8 K2K-1") {
-  const auto weigh = [](const auto& numbers) {
-    return std::inner_product(numbers.begin(), numbers.end(),
-                              counting<std::uint32_t>(numbers.size(), 1).begin(), 0U);
-  };
   perch::Stream stream(device);
   // Blocks with fewer threads than it takes to read a long message at once, and with more.
   for (const std::size_t threads : {5U, rounds(40, 96)}) {

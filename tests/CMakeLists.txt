@@ -25,6 +25,10 @@ if(TARGET perch-example-fir AND TARGET perch-info)
   set_tests_properties(programs PROPERTIES LABELS device)
 endif()
 
+if(TARGET perch::mpi)
+  include(ranks.cmake)
+endif()
+
 if(NOT PERCH_SANITIZERS)
   include(docs.cmake)
 endif()

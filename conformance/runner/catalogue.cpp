@@ -37,6 +37,8 @@ std::vector<Requirement> read_specification() {
   std::istringstream page{std::string(built::specification)};
   for (std::string line, feature; std::getline(page, line);) {
     if (line.starts_with("## ")) feature = line.substr(3);
+    // Those are perch-conformance-mpi's.
+    if (feature == "Ranks") continue;
     if (fnmatch("| [A-Z]*-[1-9]* | * |", line.c_str(), 0) != 0) continue;
     const std::size_t bar = line.find(" | ");
     all.push_back({line.substr(2, bar - 2), feature, line.substr(bar + 3, line.size() - bar - 5)});

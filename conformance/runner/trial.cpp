@@ -17,6 +17,7 @@ namespace {
 
 constexpr const char* seed_variable = "PERCH_SEED";
 constexpr const char* soak_variable = "PERCH_SOAK_SECONDS";
+constexpr const char* devices_variable = "PERCH_DEVICES";
 constexpr const char* lack_note = "lacks";
 
 const char* value_of(const char* variable) {
@@ -45,17 +46,18 @@ namespace conformance::runner {
 namespace {
 
 // Cases use device 0, and so do the vendor's calls beside them. So the chosen device is the only one they
-// see.
+// see, unless the user has listed them.
 Environment environment_for(const Conditions& conditions) {
   Environment variables;
   if (conditions.seed) variables[seed_variable] = std::to_string(*conditions.seed);
   if (conditions.soak_seconds) variables[soak_variable] = std::to_string(*conditions.soak_seconds);
-  if (const char* const variable = vendor().visible_devices_variable; variable != nullptr) {
-    std::string& chosen = variables[variable] = std::to_string(conditions.device);
-    if (value_of(variable) == nullptr) return variables;
-    std::istringstream visible(value_of(variable));
-    for (int index = 0; index <= conditions.device; ++index) std::getline(visible, chosen, ',');
-  }
+  if (value_of(devices_variable) != nullptr) return variables;
+  const char* const vendors = vendor().visible_devices_variable;
+  const char* const variable = vendors != nullptr ? vendors : devices_variable;
+  std::string& chosen = variables[variable] = std::to_string(conditions.device);
+  if (value_of(variable) == nullptr) return variables;
+  std::istringstream visible(value_of(variable));
+  for (int index = 0; index <= conditions.device; ++index) std::getline(visible, chosen, ',');
   return variables;
 }
 
@@ -96,7 +98,7 @@ void judge(const Json& answer, const Json& device, Trial& trial) {
 Environment settings() {
   Environment found;
   std::vector<const char*> variables = vendor().setting_variables;
-  variables.push_back("PERCH_BRIEF");
+  variables.insert(variables.end(), {"PERCH_BRIEF", devices_variable});
   for (const char* variable : variables) {
     if (const char* const value = value_of(variable)) found[variable] = value;
   }
@@ -116,6 +118,8 @@ std::string Trial::command_to_repeat() const {
 }
 
 Json probe(const Conditions& conditions) {
+  if (conditions.device != 0 && value_of(devices_variable) != nullptr)
+    throw std::runtime_error("--device cannot go with PERCH_DEVICES; list the device first there");
   const Ending ending =
       run_self({probe_flag, std::to_string(conditions.device)}, {}, Seconds(Conditions().timeout_seconds));
   if (!has_finished(ending))

@@ -70,17 +70,13 @@ std::vector<std::uint64_t> no_answer(wire::Errand errand) {
 
 bool read_letter(std::byte* ring, wire::RingShape shape, std::uint32_t position,
                  FunctionRef<void(const Envelope&)> read) {
-  auto* const packet = reinterpret_cast<WordPair*>(ring + shape.packet_at(position));
+  std::array<WordPair, wire::max_duos> packet{};
+  if (!read_packet(ring, shape, position, packet)) return false;
+  const wire::Triple head = wire::Triple::in(packet[0]);
   alignas(wire::max_alignment) std::array<wire::Triple, wire::max_duos - 1> body{};
-  wire::Triple head{};
-  for (std::size_t at = 0; at < shape.duos; ++at) {
-    const WordPair duo{std::atomic_ref(packet[at].low).load(std::memory_order::acquire),
-                       std::atomic_ref(packet[at].high).load(std::memory_order::acquire)};
-    if (!wire::Triple::is_tagged(duo, shape.tag(position))) return false;
-    (at == 0 ? head : body.at(at - 1)) = wire::Triple::in(duo);
-  }
+  std::ranges::transform(std::span(packet).subspan(1, shape.duos - 1U), body.begin(), wire::Triple::in);
   read({{head.first},
-        {head.second | std::uint64_t{head.third} << 32U},
+        wire::Errand::in(head),
         std::as_bytes(std::span(body)),
         {ring + shape.parcel_at(position), shape.has_parcels() ? shape.max_bytes : 0}});
   return true;

@@ -48,6 +48,10 @@ struct Link {
         std::max(static_cast<std::int32_t>(std::atomic_ref(*sent).load() - done), 0));
   }
   [[nodiscard]] bool has_letters() const { return letters() > 0; }
+  // Of a ring in host memory.
+  [[nodiscard]] std::atomic_ref<std::uint32_t> freed() const {
+    return std::atomic_ref(*reinterpret_cast<std::uint32_t*>(ring));
+  }
 };
 
 struct Bundle {
@@ -96,6 +100,18 @@ struct Envelope {
 void write_answer(wire::Errand errand, std::span<const std::uint64_t> words);
 // Those that say that its receiver has ended.
 [[nodiscard]] std::vector<std::uint64_t> no_answer(wire::Errand errand);
+
+// Copies the packet at this position, and returns whether it has arrived whole.
+inline bool read_packet(std::byte* ring, wire::RingShape shape, std::uint32_t position,
+                        std::span<WordPair, wire::max_duos> copy) {
+  auto* const packet = reinterpret_cast<WordPair*>(ring + shape.packet_at(position));
+  for (std::size_t at = 0; at < shape.duos; ++at) {
+    copy[at] = {std::atomic_ref(packet[at].low).load(std::memory_order::acquire),
+                std::atomic_ref(packet[at].high).load(std::memory_order::acquire)};
+    if (!wire::Triple::is_tagged(copy[at], shape.tag(position))) return false;
+  }
+  return true;
+}
 
 // Calls `read` if the letter at this position has arrived whole, and returns whether it has.
 bool read_letter(std::byte* ring, wire::RingShape shape, std::uint32_t position,

@@ -122,10 +122,9 @@ class Exchange {
   // ---- Watching (watch.cpp) ----
 
   [[nodiscard]] bool is_idle(Station& station);
-  // Returns a number that has grown if they have handled anything since it was last returned for them.
-  std::uint64_t wait_idle(std::span<const Locator> kernels, Wait wait);
+  void wait_idle(std::span<const Locator> kernels, Wait wait);
   // The same for all of a device's kernels.
-  std::uint64_t wait_idle(const Runtime& runtime, Wait wait);
+  void wait_idle(const Runtime& runtime, Wait wait);
   // For a wait on this kernel that has gone on for a while, or for longer than `patience`.
   [[nodiscard]] Trouble trouble(Station& station, bool out_of_patience, bool for_call);
 
@@ -185,7 +184,7 @@ class Exchange {
   void widen(Lock& lock, Runtime& runtime, std::vector<Hold>& held);
   // The same for one that is about to be enrolled.
   void widen(Lock& lock, Station& newcomer);
-  std::uint64_t wait_idle(Lock& lock, const std::vector<Station*>& group, Wait wait);
+  void wait_idle(Lock& lock, const std::vector<Station*>& group, Wait wait);
   // Waits for a change to take effect, and frees what is no longer used.
   void await(Lock& lock, const Grace& grace);
   // Has `add` give a copy of the roster more members, links every publisher to every subscriber, and then

@@ -220,23 +220,23 @@ bool Exchange::is_idle(Station& station) {
   return are_idle({&station});
 }
 
-std::uint64_t Exchange::wait_idle(std::span<const Locator> kernels, Wait wait) {
+void Exchange::wait_idle(std::span<const Locator> kernels, Wait wait) {
   std::vector<Hold> held;
   Lock lock(mutex_);
   std::vector<Station*> group;
   for (const Locator kernel : kernels) group.push_back(&hold(kernel, held));
-  return wait_idle(lock, group, wait);
+  wait_idle(lock, group, wait);
 }
 
-std::uint64_t Exchange::wait_idle(const Runtime& runtime, Wait wait) {
+void Exchange::wait_idle(const Runtime& runtime, Wait wait) {
   std::vector<Hold> held;
   Lock lock(mutex_);
   std::vector<Station*> group = hold_all(runtime, held);
   std::erase_if(group, [](const Station* station) { return station->actor().has_ended(); });
-  return wait_idle(lock, group, wait);
+  wait_idle(lock, group, wait);
 }
 
-std::uint64_t Exchange::wait_idle(Lock& lock, const std::vector<Station*>& group, Wait wait) {
+void Exchange::wait_idle(Lock& lock, const std::vector<Station*>& group, Wait wait) {
   std::uint64_t progress = progress_of(group);
   for (Waiter waiter(wait, false);; lock.lock()) {
     const bool were_idle = are_idle(group);
@@ -262,7 +262,6 @@ std::uint64_t Exchange::wait_idle(Lock& lock, const std::vector<Station*>& group
     if (station->actor().state() == KernelState::Failed)
       throw_status(station->actor(), {station->actor().failure().code()});
   }
-  return progress;
 }
 
 }  // namespace perch::detail

@@ -10,6 +10,9 @@
 #include <utility>
 
 #include "pond.hpp"
+#ifdef WAVE_HAS_MPI
+#include "ranks.hpp"
+#endif
 
 namespace {
 
@@ -68,7 +71,7 @@ void save_picture(const std::string& path, std::uint32_t size, const std::vector
     throw std::runtime_error(fmt::format("--image: '{}' could not be written", path));
 }
 
-void run(const Options& options) {
+void run(const wave::Crew& crew, const Options& options) {
   for (const auto& [x, y] : options.drops) {
     if (std::max(x, y) >= options.size)
       throw std::invalid_argument(
@@ -76,12 +79,13 @@ void run(const Options& options) {
   }
   const bool stands = options.drops.empty();
   const std::vector<float> calm(std::size_t{options.size} * options.size);
-  wave::Pond pond(perch::Device(),
+  wave::Pond pond(crew,
                   stands ? wave::Fields::standing_wave(options.size) : wave::Fields{options.size, calm, calm},
                   options.tiles);
   for (const auto& [x, y] : options.drops) pond.drop(x, y, 1);
   pond.step(options.steps);
   const std::vector<float> field = pond.field();
+  if (crew.rank() != 0) return;
 
   const std::vector<double> expected =
       stands ? wave::Fields::standing_wave_after(options.size, options.steps) : after_drops(options);
@@ -106,7 +110,8 @@ int main(int argc, char** argv) try {
   CLI::App app(
       "Solves the 2D wave equation on a square with fixed edges. Its tiles stay on chip, and trade their "
       "edges\n"
-      "as messages. It starts from a standing wave, or with --drop from calm.");
+      "as messages. It starts from a standing wave, or with --drop from calm. Under mpirun the ranks share "
+      "the tiles.");
   Options options;
   std::vector<std::uint32_t> drops;
   app.add_option("--size", options.size, "Cells along a side")->required()->check(CLI::Range(1, 4096));
@@ -119,7 +124,15 @@ int main(int argc, char** argv) try {
   app.add_option("--image", options.image, "A PNG file for the last field");
   CLI11_PARSE(app, argc, argv);
   for (std::size_t at = 0; at < drops.size(); at += 2) options.drops.push_back({drops[at], drops.at(at + 1)});
-  run(options);
+#ifdef WAVE_HAS_MPI
+  if (wave::Ranks::were_launched()) {
+    const wave::Ranks ranks;
+    if (ranks.rank() == 0) fmt::print("ranks {}\n", ranks.size());
+    run(ranks, options);
+    return 0;
+  }
+#endif
+  run(wave::Crew(perch::Device()), options);
 } catch (const std::exception& error) {
   fmt::print(stderr, "{}\n", error.what());
   return 1;

@@ -69,8 +69,7 @@ struct Drop {
   std::uint32_t x, y;
   float height;
 };
-// First the side that it is for, plus `sides` at an odd step, and then the cells.
-using Edge = std::span<const float>;
+using Neighbours = std::array<perch::Address<Edge>, sides>;
 
 // A tile takes a step once it has its neighbours' edges. It works out its own edges first, and they travel
 // while it does the rest. So a neighbour is at most one step ahead, and the two fields' borders are enough.
@@ -84,15 +83,18 @@ struct Tile {
   using Context = perch::Context<Tile>;
   using Sides = perch::AtomicRef<std::uint32_t, perch::MemoryScope::Block>;
 
-  float* saved;  // Both fields, between leases.
+  float* saved;              // Both fields, between leases.
+  const Neighbours* routes;  // They are made after the kernel is.
   Place place;
+  Neighbours neighbours{};
   std::array<Rim, sides> rims{{{place, 0}, {place, 1}, {place, 2}, {place, 3}}};
   std::uint32_t parity = 0;  // Of the present step, which is the present field's number.
   std::uint32_t steps_left = 0;
   std::array<std::uint32_t, 2> heard{};  // The sides whose edges each field has.
   std::array<std::array<float, 1 + max_side>, sides> outgoing{};
 
-  PERCH_DEVICE void on_enter(perch::LaunchContext& ctx) const {
+  PERCH_DEVICE void on_enter(perch::LaunchContext& ctx) {
+    if (ctx.thread_rank() == 0) neighbours = *routes;
     for (std::uint32_t at = ctx.thread_rank(); at < 2 * place.cells; at += ctx.block_size())
       ctx.shared<float>()[at] = saved[at];
   }
@@ -101,6 +103,7 @@ struct Tile {
       saved[at] = ctx.shared<float>()[at];
   }
 
+  // First comes the side that it is for, plus `sides` at an odd step, and then the cells.
   PERCH_DEVICE void operator()(Context& ctx, Edge edge) {
     const auto head = static_cast<std::uint32_t>(edge[0]);
     const Rim rim = rims[head % sides];
@@ -192,8 +195,7 @@ struct Tile {
     ctx.sync();
     for (std::uint32_t side = ctx.warp_rank(); side < sides; side += ctx.warp_count()) {
       if (place.neighbours[side] != Place::nobody)
-        ctx.warp_send(ctx.self<Edge>().block(place.neighbours[side]),
-                      Edge(outgoing[side].data(), 1 + rims[side].length));
+        ctx.warp_send(neighbours[side], Edge(outgoing[side].data(), 1 + rims[side].length));
     }
   }
 
@@ -204,64 +206,95 @@ struct Tile {
   }
 };
 
-std::uint32_t checked_tiles(const perch::Device& device, std::uint32_t size, std::uint32_t wanted) {
-  const auto most = static_cast<std::uint32_t>(std::sqrt(device.info().multiprocessors));
-  const std::uint32_t tiles = wanted == 0 ? std::min(most, size) : wanted;
-  if (tiles == 0 || tiles > size || size > tiles * max_side) {
-    throw std::invalid_argument("the size is " + std::to_string(size) + ", but with " +
-                                std::to_string(tiles) + " tiles along a side it must be from that to " +
-                                std::to_string(tiles * max_side));
+// Each member of the crew has a run of the tiles, in the order of their rows.
+struct Tiling {
+  Tiling(const Crew& crew, std::uint32_t of_size, std::uint32_t wanted)
+      : size(of_size), members(crew.size()) {
+    const auto most = static_cast<std::uint32_t>(std::sqrt(crew.multiprocessors()));
+    const std::uint32_t tiles = wanted == 0 ? std::min(most, size) : wanted;
+    if (tiles == 0 || tiles > size || size > tiles * max_side) {
+      throw std::invalid_argument("the size is " + std::to_string(size) + ", but with " +
+                                  std::to_string(tiles) + " tiles along a side it must be from that to " +
+                                  std::to_string(tiles * max_side));
+    }
+    if (tiles * tiles < members)
+      throw std::invalid_argument("there are more ranks than the " + std::to_string(tiles * tiles) +
+                                  " tile(s)");
+    for (std::uint32_t tile = 0; tile < tiles * tiles; ++tile) places.emplace_back(size, tiles, tile);
   }
-  return tiles;
-}
 
-std::vector<Place> places_of(std::uint32_t size, std::uint32_t tiles) {
+  [[nodiscard]] std::uint32_t first_of(std::uint32_t member) const {
+    return cut(static_cast<std::uint32_t>(places.size()), members, member);
+  }
+  [[nodiscard]] std::span<const Place> share_of(std::uint32_t member) const {
+    return std::span(places).subspan(first_of(member), first_of(member + 1) - first_of(member));
+  }
+  // Each tile has as much room in `saved`.
+  [[nodiscard]] const Place& largest() const { return places.back(); }
+
+  std::uint32_t size, members;
   std::vector<Place> places;
-  for (std::uint32_t block = 0; block < tiles * tiles; ++block) places.emplace_back(size, tiles, block);
-  return places;
-}
-
-// The last tile is the largest. Each has as much room in `saved`.
-perch::Kernel<Tile> spawn_tiles(const perch::Device& device, float* saved, const std::vector<Place>& places) {
-  const Place& largest = places.back();
-  std::vector<Tile> states;
-  for (const Place& place : places) states.push_back({saved + states.size() * 2 * largest.cells, place});
-  // A thread for each cell of an edge, and a whole number for each side.
-  const std::size_t threads = std::min(2 * sides * (largest.width + 1), Tile::max_block_size);
-  auto kernel =
-      device.spawn("wave", states,
-                   perch::LaunchOptions::multi_block(states.size(), threads)
-                       .with_shared_memory(2 * sizeof(float) * largest.cells)
-                       .with_max_message_size(std::max(sizeof(float) * (1 + largest.width), sizeof(Drop)))
-                       .with_inbox_capacity(128)
-                       .with_max_peers(states.size())
-                       .with_queue_capacity(16)
-                       .without_auto_activate());
-  perch::Router(device).route<Edge>("wave", "wave", [&](std::size_t from, std::size_t to) {
-    return std::ranges::count(states[from].place.neighbours, to) > 0;
-  });
-  return kernel;
-}
+};
 
 }  // namespace
 
 struct Pond::Parts {
-  perch::Device device;
-  std::uint32_t size;
-  std::vector<Place> places;
-  perch::Stream stream{device};
-  perch::DeviceBuffer<float> saved{device, places.size() * 2 * places.back().cells};
-  perch::Kernel<Tile> kernel = spawn_tiles(device, saved.data(), places);
+  const Crew& crew;
+  Tiling tiling;
+  std::span<const Place> places = tiling.share_of(crew.rank());
+  perch::Stream stream{crew.device};
+  perch::DeviceBuffer<float> saved{crew.device, places.size() * 2 * tiling.largest().cells};
+  perch::DeviceBuffer<Neighbours> routes{crew.device, places.size()};
+  perch::Kernel<Tile> kernel = spawn();
   std::uint64_t step = 0;
 
-  // Calls `visit` with each cell's place in the square, and in `saved`.
+  [[nodiscard]] perch::Kernel<Tile> spawn() {
+    const Place& largest = tiling.largest();
+    std::vector<Tile> states;
+    for (std::size_t tile = 0; tile < places.size(); ++tile)
+      states.push_back({saved.data() + tile * 2 * largest.cells, routes.data() + tile, places[tile]});
+    // A thread for each cell of an edge, and a whole number for each side.
+    const std::size_t threads = std::min(2 * sides * (largest.width + 1), Tile::max_block_size);
+    return crew.device.spawn(
+        Crew::kernel, states,
+        perch::LaunchOptions::multi_block(states.size(), threads)
+            .with_shared_memory(2 * sizeof(float) * largest.cells)
+            .with_max_message_size(std::max(sizeof(float) * (1 + largest.width), sizeof(Drop)))
+            .with_inbox_capacity(128)
+            .with_max_peers(states.size() + sides)
+            .with_queue_capacity(16)
+            .without_auto_activate());
+  }
+
+  [[nodiscard]] std::vector<Neighbours> make_routes() const {
+    std::vector<Neighbours> addresses(places.size());
+    for (std::uint32_t member = 0; member < crew.size(); ++member) {
+      const std::uint32_t first = tiling.first_of(member);
+      const auto is_its = [&](std::uint32_t tile) { return tile - first < tiling.share_of(member).size(); };
+      if (std::ranges::none_of(
+              places, [&](const Place& place) { return std::ranges::any_of(place.neighbours, is_its); }))
+        continue;
+      const perch::Address<Edge> there = crew.route(member, [&](std::size_t from, std::size_t to) {
+        return std::ranges::count(places[from].neighbours, first + to) > 0;
+      });
+      for (std::size_t tile = 0; tile < places.size(); ++tile) {
+        for (std::uint32_t side = 0; side < sides; ++side) {
+          if (const std::uint32_t other = places[tile].neighbours[side]; is_its(other))
+            addresses[tile][side] = there.block(other - first);
+        }
+      }
+    }
+    return addresses;
+  }
+
+  // Calls `visit` with the place of each of this member's cells in the square, and in `saved`.
   void for_each_cell(std::uint64_t of_step, const auto& visit) const {
     for (std::size_t tile = 0; tile < places.size(); ++tile) {
       const Place& place = places[tile];
-      const std::size_t field = tile * 2 * places.back().cells + of_step % 2 * place.cells;
+      const std::size_t field = tile * 2 * tiling.largest().cells + of_step % 2 * place.cells;
       for (std::uint32_t y = 0; y < place.height; ++y) {
         for (std::uint32_t x = 0; x < place.width; ++x)
-          visit(std::size_t{place.top + y} * size + place.left + x, field + place.at(x, y));
+          visit(std::size_t{place.top + y} * tiling.size + place.left + x, field + place.at(x, y));
       }
     }
   }
@@ -269,18 +302,23 @@ struct Pond::Parts {
   template <class Message>
   void tell_all(const Message& message) const {
     kernel.activate();
-    for (std::size_t block = 0; block < kernel.options().grid_size; ++block) kernel.send_to(block, message);
-    kernel.wait_idle();
+    for (std::size_t block = 0; block < places.size(); ++block) kernel.send_to(block, message);
+    crew.wait_idle();
   }
 };
 
-Pond::Pond(const perch::Device& device, const Fields& start, std::uint32_t tiles)
-    : parts_(new Parts{device, start.size, places_of(start.size, checked_tiles(device, start.size, tiles))}) {
+Pond::Pond(const Crew& crew, const Fields& start, std::uint32_t tiles)
+    : parts_(new Parts{crew, {crew, start.size, tiles}}) {
+  // Now every member has spawned its kernel.
+  crew.wait_idle();
+  const std::vector<Neighbours> addresses = parts_->make_routes();
   std::vector<float> tiled(parts_->saved.size());
   parts_->for_each_cell(0, [&](std::size_t cell, std::size_t at) { tiled[at] = start.now[cell]; });
   parts_->for_each_cell(1, [&](std::size_t cell, std::size_t at) { tiled[at] = start.before[cell]; });
+  parts_->stream.copy(addresses, parts_->routes);
   parts_->stream.copy(tiled, parts_->saved);
   parts_->stream.synchronize();
+  crew.wait_idle();
 }
 
 Pond::~Pond() = default;
@@ -297,8 +335,9 @@ std::vector<float> Pond::field() {
   std::vector<float> tiled(parts_->saved.size());
   parts_->stream.copy(parts_->saved, tiled);
   parts_->stream.synchronize();
-  std::vector<float> cells(std::size_t{parts_->size} * parts_->size);
+  std::vector<float> cells(std::size_t{parts_->tiling.size} * parts_->tiling.size);
   parts_->for_each_cell(parts_->step, [&](std::size_t cell, std::size_t at) { cells[cell] = tiled[at]; });
+  parts_->crew.merge(cells);
   return cells;
 }
 

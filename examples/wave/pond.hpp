@@ -5,9 +5,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <perch/perch.hpp>
-#include <span>
 #include <vector>
+
+#include "crew.hpp"
 
 namespace wave {
 
@@ -24,10 +24,11 @@ struct Fields {
   std::vector<float> now, before;
 };
 
+// Every member of the crew makes the same calls.
 class Pond {
  public:
   // The square is cut into `tiles` by `tiles`. Zero is as many as there are multiprocessors for.
-  Pond(const perch::Device& device, const Fields& start, std::uint32_t tiles = 0);
+  Pond(const Crew& crew, const Fields& start, std::uint32_t tiles = 0);
   ~Pond();
 
   // Returns once they are done. The host is not involved in between.

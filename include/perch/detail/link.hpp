@@ -99,6 +99,8 @@ struct Errand {
             std::uint64_t{length | tag << 6U | type << 7U | static_cast<std::uint32_t>(place) << 13U}
                 << form_shift};
   }
+  // Of a packet's head.
+  static constexpr Errand in(Triple head) { return {head.second | std::uint64_t{head.third} << 32U}; }
   // The same answer, to be written in host memory at this address.
   [[nodiscard]] constexpr Errand moved_to(std::uintptr_t to) const {
     return make(to, length(), tag(), type(), is_receipt() ? Place::Receipt : Place::FarPacket);

@@ -1,0 +1,205 @@
+// perch-bench-mpi: the bridge alone against plain MPI, between two ranks. One thread of each both turns the
+// Ferry and plays the kernels, so no card and no second core is in the path. It exits non-zero if a message
+// was wrong or a target was missed.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <stdexcept>
+#include <vector>
+
+#include "mpi/ferry.hpp"
+#include "perch/device.hpp"
+
+namespace {
+
+using namespace perch::detail;  // NOLINT(google-build-using-namespace)
+
+using Message = std::array<std::uint32_t, 16>;
+constexpr std::uint32_t log2_window = 6;
+constexpr std::uint32_t window = 1U << log2_window;  // Messages in flight: the default inbox_capacity.
+
+Message message_for(std::uint32_t number) {
+  Message message{};
+  for (std::uint32_t at = 0; at < message.size(); ++at) message[at] = number + at;
+  return message;
+}
+
+void check(const Message& message, std::uint32_t number) {
+  if (message != message_for(number)) throw std::runtime_error(fmt::format("message {} is wrong", number));
+}
+
+class Plain {
+ public:
+  explicit Plain(int other) : other_(other) {}
+
+  void send(std::uint32_t number) const {
+    MPI_Send(message_for(number).data(), sizeof(Message), MPI_BYTE, other_, 0, MPI_COMM_WORLD);
+  }
+  void receive(std::uint32_t number) const {
+    Message message{};
+    MPI_Recv(message.data(), sizeof message, MPI_BYTE, other_, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    check(message, number);
+  }
+
+  // A window of requests at a time, with nothing sent back.
+  void stream(bool sends, std::uint32_t count) const {
+    std::array<Message, window> messages{};
+    std::array<MPI_Request, window> requests{};
+    for (std::uint32_t first = 0; first < count; first += window) {
+      for (std::uint32_t at = 0; at < window; ++at) {
+        if (sends) {
+          messages[at] = message_for(first + at);
+          MPI_Isend(&messages[at], sizeof(Message), MPI_BYTE, other_, 0, MPI_COMM_WORLD, &requests[at]);
+        } else {
+          MPI_Irecv(&messages[at], sizeof(Message), MPI_BYTE, other_, 0, MPI_COMM_WORLD, &requests[at]);
+        }
+      }
+      MPI_Waitall(window, requests.data(), MPI_STATUSES_IGNORE);
+      for (std::uint32_t at = 0; at < window && !sends; ++at) check(messages[at], first + at);
+    }
+  }
+
+ private:
+  int other_;
+};
+
+class Bridged {
+ public:
+  Bridged(MPI_Comm communicator, int other) : mesh_(communicator) {
+    ferry_.add_export(other, 0, out_);
+    ferry_.add_import(other, 0, in_);
+  }
+
+  void send(std::uint32_t number) {
+    put(number);
+    ferry_.ship();
+    mesh_.send();
+  }
+  void receive(std::uint32_t number) {
+    Message message{};
+    std::array<WordPair, wire::max_duos> packet;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+    while (!read_packet(in_->links[0].ring, shape, taken_, packet)) turn();
+    Body body{};
+    std::ranges::transform(std::span(packet).subspan(1, body.size()), body.begin(), wire::Triple::in);
+    std::memcpy(message.data(), body.data(), sizeof message);
+    in_->links[0].freed().store(++taken_, std::memory_order::release);
+    check(message, number);
+  }
+
+  void stream(bool sends, std::uint32_t count) {
+    for (std::uint32_t number = 0; number < count; ++number) sends ? put(number) : receive(number);
+    while (sends && out_->links[0].freed().load() != put_) turn();
+    ferry_.report_room();
+    for (mesh_.send(); !mesh_.has_sent_all();) turn();
+  }
+
+  void close() {
+    mesh_.say_farewell();
+    while (!has_heard_farewell_ || !mesh_.has_sent_all()) turn();
+    mesh_.close();
+  }
+
+ private:
+  static constexpr auto duos = static_cast<std::uint8_t>(wire::duos_for(sizeof(Message)));
+  static constexpr wire::RingShape shape{
+      sizeof(Message), duos, static_cast<std::uint8_t>(wire::stride_of(duos)), log2_window, wire::Site::Far};
+  using Body = std::array<wire::Triple, duos - 1>;
+
+  void turn() {
+    ferry_.ship();
+    if (++turns_ % Ferry::turns_for_each_report == 0) ferry_.report_room();
+    mesh_.send();
+    mesh_.receive([&](int rank, record::Kind kind, record::Reader reader) {
+      if (kind == record::Kind::Farewell)
+        has_heard_farewell_ = true;
+      else
+        ferry_.take(rank, kind, reader);
+    });
+  }
+
+  void put(std::uint32_t number) {
+    const Link& link = out_->links[0];
+    while (put_ - link.freed().load() == window) turn();
+    Body body{};
+    std::memcpy(body.data(), message_for(number).data(), sizeof(Message));
+    auto* const packet = reinterpret_cast<WordPair*>(link.ring + shape.packet_at(put_));
+    packet[0] = wire::Label::make(0, sizeof(Message)).head({}).duo(shape.tag(put_));
+    for (std::size_t at = 0; at < body.size(); ++at) packet[1 + at] = body[at].duo(shape.tag(put_));
+    ++put_;
+  }
+
+  [[nodiscard]] std::shared_ptr<Bundle> make_link() const {
+    return std::make_shared<Bundle>(runtime_, Bundle::Kind::Route, shape, std::array{Pair{0, 0}});
+  }
+
+  Runtime& runtime_ = Access::runtime(perch::Device());
+  Mesh mesh_;
+  Ferry ferry_{mesh_, runtime_};
+  std::shared_ptr<Bundle> out_ = make_link(), in_ = make_link();
+  std::uint32_t put_ = 0, taken_ = 0, turns_ = 0;
+  bool has_heard_farewell_ = false;
+};
+
+// Seconds for each message, in the median of some runs of each way in turn.
+std::pair<double, double> compare(Plain& plain, Bridged& bridged, std::uint32_t messages, const auto& work) {
+  constexpr std::size_t runs = 21;
+  std::array<std::vector<double>, 2> times;
+  const auto time = [&](auto& way, std::vector<double>& samples) {
+    MPI_Barrier(MPI_COMM_WORLD);
+    const double start = MPI_Wtime();
+    work(way);
+    MPI_Barrier(MPI_COMM_WORLD);
+    samples.push_back((MPI_Wtime() - start) / messages);
+  };
+  for (std::size_t run = 0; run < runs; ++run) {
+    time(plain, times[0]);
+    time(bridged, times[1]);
+  }
+  for (auto& samples : times) std::ranges::sort(samples);
+  return {times[0][runs / 2], times[1][runs / 2]};
+}
+
+// Returns whether both targets were met.
+bool run(int rank) {
+  MPI_Comm own = MPI_COMM_NULL;
+  MPI_Comm_dup(MPI_COMM_WORLD, &own);
+  Plain plain(1 - rank);
+  Bridged bridged(own, 1 - rank);
+  constexpr std::uint32_t trips = 20'000;
+  const auto [plain_hop, hop] = compare(plain, bridged, 2 * trips, [&](auto& way) {
+    for (std::uint32_t number = 0; number < trips; ++number) {
+      if (rank == 0) way.send(number);
+      way.receive(number);
+      if (rank == 1) way.send(number);
+    }
+  });
+  constexpr std::uint32_t count = 2000 * window;
+  const auto [plain_gap, gap] =
+      compare(plain, bridged, count, [&](auto& way) { way.stream(rank == 0, count); });
+  bridged.close();
+  if (rank != 0) return true;
+  fmt::print("bridge_hop   {:.3f} us against {:.3f} us: {:.2f}, and the target is at most 1.5\n", hop * 1e6,
+             plain_hop * 1e6, hop / plain_hop);
+  fmt::print("bridge_rate  {:.2f} M/s against {:.2f} M/s: {:.2f}, and the target is at least 1\n", 1e-6 / gap,
+             1e-6 / plain_gap, plain_gap / gap);
+  return hop <= 1.5 * plain_hop && gap <= plain_gap;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  int level = 0;
+  int rank = 0;
+  int size = 0;
+  MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &level);
+  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  MPI_Comm_size(MPI_COMM_WORLD, &size);
+  if (size != 2 || argc > 1) throw std::invalid_argument("usage: mpirun -n 2 perch-bench-mpi");
+  const bool has_met_targets = run(rank);
+  MPI_Finalize();
+  return has_met_targets ? 0 : 1;
+} catch (const std::exception& error) {
+  fmt::print(stderr, "{}\n", error.what());
+  return 1;
+}

@@ -1,0 +1,62 @@
+// A crew of MPI ranks. The ranks of a machine take its devices in turn.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <exception>
+#include <perch/mpi.hpp>
+
+#include "crew.hpp"
+
+namespace wave {
+
+class Ranks : public Crew {
+ public:
+  // Starting MPI without a launcher is slow, and needs its run-time to be installed.
+  static bool were_launched() {
+    return std::ranges::any_of(std::array{"PMIX_RANK", "PMI_RANK"}, [](const char* variable) {
+      return std::getenv(variable) != nullptr;  // NOLINT(concurrency-mt-unsafe)
+    });
+  }
+
+  Ranks() : Crew(start()), bridge_(device, MPI_COMM_WORLD) {}
+  // After an error it is left to the launcher to end the others.
+  ~Ranks() override {
+    if (std::uncaught_exceptions() == 0) MPI_Finalize();
+  }
+
+  [[nodiscard]] std::uint32_t rank() const override { return static_cast<std::uint32_t>(bridge_.rank()); }
+  [[nodiscard]] std::uint32_t size() const override { return static_cast<std::uint32_t>(bridge_.size()); }
+  [[nodiscard]] perch::Address<Edge> route(std::uint32_t member,
+                                           const perch::Router::Pairs& pairs) const override {
+    return bridge_.route<Edge>(kernel, static_cast<int>(member), kernel, pairs);
+  }
+
+  [[nodiscard]] std::uint32_t multiprocessors() const override {
+    std::uint32_t fewest = Crew::multiprocessors();
+    MPI_Allreduce(MPI_IN_PLACE, &fewest, 1, MPI_UINT32_T, MPI_MIN, MPI_COMM_WORLD);
+    return fewest * size();
+  }
+  void wait_idle() const override { bridge_.wait_idle(); }
+  void merge(std::span<float> cells) const override {
+    MPI_Allreduce(MPI_IN_PLACE, cells.data(), static_cast<int>(cells.size()), MPI_UINT32_T, MPI_BOR,
+                  MPI_COMM_WORLD);
+  }
+
+ private:
+  static perch::Device start() {
+    int level = 0;
+    MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &level);
+    MPI_Comm machine = MPI_COMM_NULL;
+    int place = 0;
+    MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &machine);
+    MPI_Comm_rank(machine, &place);
+    MPI_Comm_free(&machine);
+    return perch::Device(place % std::max(perch::Device::count(), 1));
+  }
+
+  perch::mpi::Bridge bridge_;
+};
+
+}  // namespace wave

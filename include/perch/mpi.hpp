@@ -1,0 +1,76 @@
+// K2K between MPI ranks. Link to perch::mpi.
+#pragma once
+
+#include <mpi.h>
+
+#include <chrono>
+#include <memory>
+#include <optional>
+#include <string_view>
+
+#include "perch/router.hpp"
+
+namespace perch {
+
+namespace detail {
+class Embassy;
+}
+
+namespace mpi {
+
+struct BridgeOptions {
+  /// Once a rank has been silent for this long, waits that depend on it end with `Status::Timeout`.
+  Timeout peer_timeout = std::chrono::seconds(10);
+};
+
+/// Connects the kernels of one device to those of the other ranks of a communicator. A handler uses such an
+/// address like any other. Make the Bridge before the kernels that use it. It is safe from any thread.
+class Bridge {
+ public:
+  /// Collective. It duplicates the communicator, and needs `MPI_THREAD_MULTIPLE` on every rank.
+  Bridge(const Device& device, MPI_Comm communicator, const BridgeOptions& options = {});
+  Bridge(Bridge&& other) noexcept;
+  Bridge& operator=(Bridge&& other) noexcept;
+  /// Calls `shutdown`, as `MPI_Finalize` does. During an exception it leaves at once instead, and the other
+  /// ranks find this one silent.
+  ~Bridge();
+
+  [[nodiscard]] int rank() const;
+  [[nodiscard]] int size() const;
+
+  /// As `Router::address`. The kernel must have been spawned by now, and know both types by the same names
+  /// and sizes. That rank need not call anything.
+  template <class Message, class Reply = void>
+  [[nodiscard]] Address<Message, Reply> address(int rank, std::string_view kernel) const {
+    return Address<Message, Reply>(resolve(rank, kernel, detail::Freight::of<Message, Reply>()));
+  }
+
+  /// As `Router::route`, from a kernel of this rank to one of any rank.
+  template <class Message, class Reply = void>
+  // NOLINTNEXTLINE(modernize-use-nodiscard): the sender may have the address already.
+  Address<Message, Reply> route(std::string_view from, int rank, std::string_view to,
+                                const Router::Pairs& pairs = {}) const {
+    return Address<Message, Reply>(connect(from, rank, to, detail::Freight::of<Message, Reply>(), pairs));
+  }
+
+  /// As `Router::remove_route`.
+  void remove_route(std::string_view from, int rank, std::string_view to) const;
+
+  /// Collective. Waits until the kernels with K2K of every rank's device are idle, with nothing in flight.
+  /// After it has thrown, as `Router::wait_idle` does, another call goes on with the same wait.
+  void wait_idle(std::optional<Timeout> timeout = {}) const;
+
+  /// Collective. Waits for idle, and then removes every route between ranks. It can be called again.
+  void shutdown(std::optional<Timeout> timeout = {}) const;
+
+ private:
+  [[nodiscard]] detail::Embassy& embassy() const;
+  [[nodiscard]] detail::Name resolve(int rank, std::string_view kernel, const detail::Freight& freight) const;
+  [[nodiscard]] detail::Name connect(std::string_view from, int rank, std::string_view to,
+                                     const detail::Freight& freight, const Router::Pairs& pairs) const;
+
+  std::unique_ptr<detail::Embassy> embassy_;
+};
+
+}  // namespace mpi
+}  // namespace perch

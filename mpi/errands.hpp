@@ -1,0 +1,51 @@
+// Answers across ranks. A kernel can write only its own process's memory, so an errand from another rank gets
+// a stand-in here. If the kernel forwards the letter, the first errand goes on with it, and the answer takes
+// one hop back however far the letter went.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <unordered_map>
+
+#include "core/runtime.hpp"
+#include "mpi/mesh.hpp"
+
+namespace perch::detail {
+
+// An errand, and the rank in whose memory it is.
+struct Origin {
+  int rank;
+  wire::Errand errand;
+};
+
+class Errands {
+ public:
+  Errands(Mesh& mesh, Runtime& runtime) : mesh_(mesh), runtime_(runtime) {}
+
+  // Of a letter that leaves.
+  [[nodiscard]] Origin send_on(wire::Errand errand);
+  // For one that has come from another rank's asker.
+  [[nodiscard]] wire::Errand stand_in_for(Origin origin);
+  // Posts those that have been answered, and returns how many.
+  std::uint32_t ship();
+  // Tells its asker that no answer will come.
+  void refuse(Origin origin);
+  // The same for all that are open. Kernels may still write their stand-ins, so those are never reused.
+  void refuse_all();
+
+  // Of an errand of this rank's.
+  static void take_answer(record::Reader reader);
+
+ private:
+  struct StandIn {
+    Origin origin;
+    std::shared_ptr<std::uint64_t> words;
+  };
+
+  Mesh& mesh_;
+  Runtime& runtime_;
+  std::unordered_map<std::uintptr_t, StandIn> open_;
+};
+
+}  // namespace perch::detail

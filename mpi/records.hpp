@@ -1,0 +1,138 @@
+// What one rank's bridge says to another's. A record is a Frame, one of the heads below, and the runs that
+// its comment lists. Ranks have one byte order, and check at the start that they have one `dialect`.
+//
+// Invariants
+//  1. One rank's records reach another once, and in order.
+//  2. The two rings of a link have one shape, and a letter has the same position in both. The sender's gets a
+//     slot back only by a Freed, so a Letter always finds room, and no buffer outgrows the rings.
+//  3. A route's first Letter follows the Reply to its Open, and its last comes before its Seal.
+//  4. A Vote follows every Letter and Answer of the handlers that its rank has seen finish.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+
+#include "core/k2k/border.hpp"
+#include "perch/detail/protocol.hpp"
+
+namespace perch::detail::record {
+
+inline constexpr std::int64_t dialect = 1;
+
+// The Ferry's come first.
+enum class Kind : std::uint8_t {
+  Letter,
+  Freed,
+  Answer,
+  Close,
+  Seal,
+  Describe,
+  Open,
+  Reply,
+  Vote,
+  Ping,
+  Farewell
+};
+
+struct Frame {
+  std::uint32_t bytes;  // After this.
+  Kind kind;
+};
+
+// Then its packet, and its parcel. A route's number is its sender's choice.
+struct Letter {
+  static constexpr Kind kind = Kind::Letter;
+  std::uint32_t route, link;
+  int asker;  // The rank in whose memory the packet's errand is.
+};
+struct Freed {
+  static constexpr Kind kind = Kind::Freed;
+  std::uint32_t route, link, position;
+};
+// Then its words.
+struct Answer {
+  static constexpr Kind kind = Kind::Answer;
+  wire::Errand errand;
+};
+// The receiver takes no more, and waits for a Seal.
+struct Close {
+  static constexpr Kind kind = Kind::Close;
+  std::uint32_t route;
+};
+struct Seal {
+  static constexpr Kind kind = Kind::Seal;
+  std::uint32_t route;
+};
+
+// Then the names of the kernel, the message's type and the reply's.
+struct Describe {
+  static constexpr Kind kind = Kind::Describe;
+  std::uint64_t ticket;
+  Shape message, reply;
+};
+// Then the names of the receiver and the sender, and the pairs of blocks.
+struct Open {
+  static constexpr Kind kind = Kind::Open;
+  std::uint64_t ticket;
+  std::uint32_t route;
+  Inbox receiver;
+};
+// To either of those. Then the cause of a refusal.
+struct Reply {
+  static constexpr Kind kind = Kind::Reply;
+  std::uint64_t ticket;
+  Status status;
+  Inbox inbox;
+};
+
+// How far a rank is on its way out.
+enum class Stance : std::uint8_t { Staying, Draining, Closed };
+
+struct Vote {
+  static constexpr Kind kind = Kind::Vote;
+  std::uint64_t round;
+  Stance stance;
+  bool is_quiet;  // It has sent no Letter or Answer since its last Vote.
+};
+struct Ping {
+  static constexpr Kind kind = Kind::Ping;
+};
+// A rank's last record.
+struct Farewell {
+  static constexpr Kind kind = Kind::Farewell;
+};
+
+template <class T>
+concept Head = std::is_trivially_copyable_v<T> && std::is_same_v<decltype(T::kind), const Kind>;
+
+// The length of a run, which goes before its bytes.
+using Length = std::uint32_t;
+
+class Reader {
+ public:
+  explicit Reader(std::span<const std::byte> bytes) : rest_(bytes) {}
+
+  template <class T>
+  [[nodiscard]] T take() {
+    return from_bytes<T>(next(sizeof(T)));
+  }
+  [[nodiscard]] std::span<const std::byte> run() { return next(take<Length>()); }
+  [[nodiscard]] std::string_view text() {
+    const std::span bytes = run();
+    return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+  }
+  [[nodiscard]] std::span<const std::byte> rest() const { return rest_; }
+
+ private:
+  std::span<const std::byte> next(std::size_t count) {
+    return std::exchange(rest_, rest_.subspan(count)).first(count);
+  }
+
+  std::span<const std::byte> rest_;
+};
+
+}  // namespace perch::detail::record

@@ -1,0 +1,24 @@
+# Tests under mpirun. The settings are Open MPI's: more ranks than cores, as any user, and through shared memory only.
+set(on_this_machine OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_rmaps_base_oversubscribe=1
+    PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe OMPI_MCA_hwloc_base_binding_policy=none
+    OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader OMPI_MCA_btl_vader_single_copy_mechanism=none OMPI_MCA_oob_tcp_if_include=lo)
+function(add_ranks_test name)
+  add_test(NAME ${name} COMMAND ${ARGN})
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "${on_this_machine}" LABELS device RUN_SERIAL ON)
+endfunction()
+
+set(launch ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG})
+set(suite $<TARGET_FILE:perch-conformance-mpi>)
+add_ranks_test(ranks.2 ${launch} 2 ${suite})
+if(PERCH_BACKEND STREQUAL kokkos)
+  add_ranks_test(ranks.4 ${launch} 4 env PERCH_PROFILE=amd PERCH_SEED=3 ${suite})
+endif()
+foreach(case IN ITEMS MpiMustHaveStartedWithThreads FinalizeShutsDown)
+  add_ranks_test(ranks.${case} ${launch} 2 ${suite} --gtest_filter=Alone.${case})
+endforeach()
+if(TARGET perch-example-wave)
+  add_ranks_test(ranks.wave ${CMAKE_CURRENT_SOURCE_DIR}/check-wave-on-ranks $<TARGET_FILE:perch-example-wave> ${launch})
+endif()
+
+add_test(NAME ranks.requirements WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} COMMAND bash -c
+  [[diff <(grep -o 'MPI-[0-9]*' docs/specification.md | sort -u) <(grep -o 'MPI-[0-9]*' conformance/ranks/cases.cpp | sort -u)]])
