@@ -135,7 +135,8 @@ class Bridged {
 
   Runtime& runtime_ = Access::runtime(perch::Device());
   Mesh mesh_;
-  Ferry ferry_{mesh_, runtime_};
+  Frontier frontier_;
+  Ferry ferry_{mesh_, runtime_, frontier_};
   std::shared_ptr<Bundle> out_ = make_link(), in_ = make_link();
   std::uint32_t put_ = 0, taken_ = 0, turns_ = 0;
   bool has_heard_farewell_ = false;

@@ -158,6 +158,15 @@ CASE(Messaging, ADroppedFutureIsStillHandledAndGivesItsPlaceBack, "MSG-4") {
   EXPECT_EQ(kernel.call(1U), (Stamp{1, 300, 0}));
 }
 
+CASE(Messaging, ADroppedFuturesAnswerGoesToNoLaterCall, "MSG-4") {
+  const auto kernel = spawn_stamper(small.without_auto_activate());
+  static_cast<void>(kernel.call_async(1U));
+  perch::Future<Stamp> kept = kernel.call_async(2U);
+  EXPECT_FALSE(kept.ready());
+  kernel.activate();
+  EXPECT_EQ(kept.get(), (Stamp{2, 1, 0}));
+}
+
 CASE(Messaging, AFutureOutlivesItsKernel, "MSG-4") {
   perch::Future<Stamp> future;
   future = spawn_stamper().call_async(6U);

@@ -82,6 +82,7 @@ class Actor : public std::enable_shared_from_this<Actor> {
   [[nodiscard]] std::uint64_t traffic() const;
   // Whether a call that it forwarded, or has yet to handle, is without an answer. It must be sealed.
   [[nodiscard]] bool has_open_call() const;
+  [[nodiscard]] std::span<const std::byte> queue_memory() const { return queues_.bytes(); }
   [[nodiscard]] bool has_work() const;
   // Unlike `has_work`, this never errs for a report that lags.
   [[nodiscard]] bool is_idle() const;

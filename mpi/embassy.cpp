@@ -109,7 +109,7 @@ class Embassy::Deadline {
 // ---- The start and the end ----
 
 Embassy::Embassy(Runtime& runtime, MPI_Comm communicator, const mpi::BridgeOptions& options)
-    : runtime_(runtime) {
+    : runtime_(runtime), peer_timeout_(options.peer_timeout.duration()) {
   MPI_Comm own = duplicate(communicator);
   const Credentials credentials = own_credentials(options);
   Timing terms{};
@@ -119,8 +119,8 @@ Embassy::Embassy(Runtime& runtime, MPI_Comm communicator, const mpi::BridgeOptio
     MPI_Comm_free(&own);
     throw;
   }
-  exchange().open_border(runtime, static_cast<std::uint32_t>(credentials.world_rank),
-                         static_cast<std::uint32_t>(credentials.world_size));
+  auto frontier = exchange().open_border(runtime, static_cast<std::uint32_t>(credentials.world_rank),
+                                         static_cast<std::uint32_t>(credentials.world_size));
   // MPI_Finalize starts by deleting the attributes of MPI_COMM_SELF.
   const auto on_delete = [](MPI_Comm, int, void* embassy, void*) {
     static_cast<Embassy*>(embassy)->end();
@@ -128,7 +128,7 @@ Embassy::Embassy(Runtime& runtime, MPI_Comm communicator, const mpi::BridgeOptio
   };
   check_mpi(MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, on_delete, &finalize_key_, nullptr),
             "MPI_Comm_create_keyval");
-  pump_ = std::make_unique<Pump>(own, runtime, terms);
+  pump_ = std::make_unique<Pump>(own, runtime, std::move(frontier), terms);
   MPI_Comm_set_attr(MPI_COMM_SELF, finalize_key_, this);
 }
 
@@ -143,12 +143,16 @@ Embassy::~Embassy() {
 
 void Embassy::end() noexcept {
   if (has_ended_) return;
-  if (std::uncaught_exceptions() <= exceptions_at_start_ && !Runtime::is_exiting()) {
+  const Clock::time_point start = Clock::now();
+  while (std::uncaught_exceptions() <= exceptions_at_start_ && !Runtime::is_exiting()) {
     try {
       return shutdown(Wait::untimed());
-    } catch (const std::exception& error) {
+    } catch (const Error& error) {
+      // Another rank may yet activate the kernel that holds this one up.
+      if (error.code() == Status::Blocked && Clock::now() - start < peer_timeout_) continue;
       std::cerr << "perch: the Bridge of rank " << rank() << " could not shut down: " << cause_of(error)
                 << '\n';
+      break;
     }
   }
   has_ended_ = is_abandoned_ = has_closed_routes_ = true;
@@ -198,7 +202,7 @@ Name Embassy::route(std::string_view from, int rank, std::string_view to, const 
 void Embassy::remove_route(std::string_view from, int rank, std::string_view to) {
   const auto reachable = reach(rank);
   if (rank == this->rank()) return exchange().remove_route({&runtime_, from}, {&runtime_, to});
-  exchange().remove_route_abroad({&runtime_, from}, label_abroad(to, rank));
+  exchange().remove_route_abroad({&runtime_, from}, *pump_->frontier(), label_abroad(to, rank));
 }
 
 // ---- Collective waits ----
@@ -218,11 +222,15 @@ void Embassy::await(FunctionRef<bool()> is_ready, const Deadline& deadline) cons
   }
 }
 
+void Embassy::wait_until_idle_here(const Deadline& deadline) const {
+  exchange().wait_idle(runtime_, *pump_->frontier(), deadline.rest());
+}
+
 // Returns the stance of the rank that is least far on its way out.
 record::Stance Embassy::agree_on_idle(const Deadline& deadline) {
   for (;;) {
     if (!verdict_.valid()) {
-      exchange().wait_idle(runtime_, deadline.rest());
+      wait_until_idle_here(deadline);
       verdict_ = pump_->vote(stance_);
     }
     await([&] { return is_ready_soon(verdict_); }, deadline);
@@ -239,6 +247,8 @@ void Embassy::wait_idle(Wait wait) {
 }
 
 void Embassy::close_routes(const Deadline& deadline) {
+  // The last vote may be from a call that ran out of time, and more may have been sent since.
+  wait_until_idle_here(deadline);
   has_closed_routes_ = true;
   std::unique_lock lock(routing_, std::defer_lock);
   await([&] { return lock.try_lock_for(1ms); }, deadline);

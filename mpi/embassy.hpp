@@ -43,12 +43,14 @@ class Embassy {
   [[nodiscard]] Inbox await_reply(std::future<Inbox> reply) const;
   [[nodiscard]] std::unique_lock<std::mutex> enter_collective(std::string_view name);
   void await(FunctionRef<bool()> is_ready, const Deadline& deadline) const;
+  void wait_until_idle_here(const Deadline& deadline) const;
   [[nodiscard]] record::Stance agree_on_idle(const Deadline& deadline);
   void close_routes(const Deadline& deadline);
   // Shuts down, or failing that, leaves.
   void end() noexcept;
 
   Runtime& runtime_;
+  Clock::duration peer_timeout_;
   int exceptions_at_start_ = std::uncaught_exceptions();
   std::unique_ptr<Pump> pump_;
   int finalize_key_ = MPI_KEYVAL_INVALID;

@@ -15,16 +15,22 @@ constexpr std::uint64_t unwritten = ~std::uint64_t{0};
 
 using AnswerWords = std::array<std::uint64_t, std::size_t{2} * wire::max_duos>;
 
-void write_own(wire::Errand errand, std::span<const std::uint64_t> words) {
-  write_answer(errand, words);
+}  // namespace
+
+void Errands::take_back(wire::Errand errand) {
+  frontier_.remove_errand(errand);
   ++exchange().errands_back;
 }
 
-}  // namespace
+void Errands::write_own(wire::Errand errand, std::span<const std::uint64_t> words) {
+  write_answer(errand, words);
+  take_back(errand);
+}
 
 Origin Errands::send_on(wire::Errand errand) {
   if (const auto forwarded = open_.extract(errand.address())) return forwarded.mapped().origin;
   ++exchange().errands_out;
+  frontier_.add_errand(errand);
   return {mesh_.rank(), errand};
 }
 

@@ -21,7 +21,8 @@ struct Origin {
 
 class Errands {
  public:
-  Errands(Mesh& mesh, Runtime& runtime) : mesh_(mesh), runtime_(runtime) {}
+  Errands(Mesh& mesh, Runtime& runtime, Frontier& frontier)
+      : mesh_(mesh), runtime_(runtime), frontier_(frontier) {}
 
   // Of a letter that leaves.
   [[nodiscard]] Origin send_on(wire::Errand errand);
@@ -34,8 +35,9 @@ class Errands {
   // The same for all that are open. Kernels may still write their stand-ins, so those are never reused.
   void refuse_all();
 
-  // Of an errand of this rank's.
-  static void take_answer(record::Reader reader);
+  // These two are of an errand of this rank's. The second is for one that is back in a ring here.
+  void take_answer(record::Reader reader);
+  void take_back(wire::Errand errand);
 
  private:
   struct StandIn {
@@ -43,8 +45,11 @@ class Errands {
     std::shared_ptr<std::uint64_t> words;
   };
 
+  void write_own(wire::Errand errand, std::span<const std::uint64_t> words);
+
   Mesh& mesh_;
   Runtime& runtime_;
+  Frontier& frontier_;
   std::unordered_map<std::uintptr_t, StandIn> open_;
 };
 

@@ -126,7 +126,7 @@ void Ferry::take_letter(int rank, record::Reader reader) {
     std::atomic_ref(place[at].high).store(duo.high, std::memory_order::release);
   }
   std::atomic_ref(*link.sent).store(position + 1, std::memory_order::release);
-  if (origin.errand.is_owed() && is_home) ++exchange().errands_back;
+  if (origin.errand.is_owed() && is_home) errands_.take_back(origin.errand);
 }
 
 void Ferry::take_freed(record::Freed freed) {
@@ -146,7 +146,10 @@ void Ferry::take(int rank, record::Kind kind, record::Reader reader) {
   } else if (kind == record::Kind::Freed) {
     take_freed(reader.take<record::Freed>());
   } else if (kind == record::Kind::Answer) {
-    Errands::take_answer(reader);
+    errands_.take_answer(reader);
+  } else if (kind == record::Kind::HeldUp) {
+    const auto held = reader.take<record::HeldUp>();
+    if (const auto bundle = exported(held.route)) bundle->border->is_held_up = held.is_so;
   } else if (const auto found = imports_.find({rank, reader.take<record::Seal>().route});
              found != imports_.end()) {
     end_import(found);
@@ -166,6 +169,8 @@ void Ferry::look_after_routes(Clock::time_point now, FunctionRef<bool(int rank)>
   }
   for (auto each = imports_.begin(); each != imports_.end();) {
     auto& [key, route] = *each;
+    if (const bool is_so = route.bundle->border->is_held_up; std::exchange(route.is_held_up, is_so) != is_so)
+      mesh_.post(route.rank, record::HeldUp{key.second, is_so});
     const bool is_refused = route.bundle->border->is_refused;
     if (is_refused && !std::exchange(route.is_closing, true))
       mesh_.post(route.rank, record::Close{key.second});

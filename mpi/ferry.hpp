@@ -19,7 +19,7 @@ class Ferry {
   // How many turns a busy caller takes between two calls of `report_room`.
   static constexpr int turns_for_each_report = 64;
 
-  Ferry(Mesh& mesh, Runtime& runtime) : mesh_(mesh), errands_(mesh, runtime) {}
+  Ferry(Mesh& mesh, Runtime& runtime, Frontier& frontier) : mesh_(mesh), errands_(mesh, runtime, frontier) {}
 
   void add_export(int rank, std::uint32_t route, std::shared_ptr<Bundle> bundle);
   void add_import(int rank, std::uint32_t route, std::shared_ptr<Bundle> bundle);
@@ -32,11 +32,13 @@ class Ferry {
   bool ship();
   // Tells senders of all the room that there is. `ship` does so only once it is worth a message.
   void report_room() { report_room(true); }
-  // Takes a Letter, a Freed, an Answer or a Seal.
+  // Takes a Letter, a Freed, an Answer, a HeldUp or a Seal.
   void take(int rank, record::Kind kind, record::Reader reader);
 
-  // Asks the senders of receivers that are ending to stop, and goes on without those that are silent.
+  // Tells senders which receivers are held up or ending, and goes on without those that are silent.
   void look_after_routes(Clock::time_point now, FunctionRef<bool(int rank)> is_silent);
+  // For when the device is lost.
+  void refuse_errands() { errands_.refuse_all(); }
   // Ends every import, and every answer that is owed.
   void stop_importing();
 
@@ -56,7 +58,8 @@ class Ferry {
     std::vector<Count> counts{bundle->links.size()};
     std::uint64_t unfreed = 0;
     bool has_moved = false;   // Of an export, since it was last looked after.
-    bool is_closing = false;  // Of an import.
+    bool is_closing = false;  // Of an import, as its sender has been told.
+    bool is_held_up = false;  // The same.
   };
   using Imports = std::map<std::pair<int, std::uint32_t>, Route>;
 

@@ -16,8 +16,8 @@ std::exception_ptr refusal(Status status, const std::string& cause) {
 
 }  // namespace
 
-Pump::Pump(MPI_Comm communicator, Runtime& runtime, Timing timing)
-    : runtime_(runtime), timing_(timing), mesh_(communicator) {}
+Pump::Pump(MPI_Comm communicator, Runtime& runtime, std::shared_ptr<Frontier> frontier, Timing timing)
+    : runtime_(runtime), timing_(timing), frontier_(std::move(frontier)), mesh_(communicator) {}
 
 // ---- What other threads ask ----
 
@@ -128,6 +128,7 @@ void Pump::take(int rank, record::Kind kind, record::Reader reader) {
     case Letter:
     case Freed:
     case Answer:
+    case HeldUp:
     case Seal: return ferry_.take(rank, kind, reader);
     case Close: {
       // A route whose Open took too long was sealed before its receiver had it.
@@ -178,24 +179,22 @@ void Pump::watch_peers(Clock::time_point now) {
   const bool pings = now - pinged_at_ >= timing_.ping_interval;
   if (pings) pinged_at_ = now;
   std::string silence;
-  bool is_in_doubt = false;
   for (int other = 0; other < size(); ++other) {
     if (other == rank()) continue;
     if (pings && !mesh_.has_unsent(other)) mesh_.post(other, record::Ping{});
     Peer& peer = peers_[static_cast<std::size_t>(other)];
     // One that has left only takes what is sent to it.
     peer.unheard = peer.has_left && !mesh_.has_unsent(other) ? Clock::duration() : peer.unheard + passed;
-    is_in_doubt |= peer.unheard > 3 * timing_.ping_interval;
     if (is_silent(other)) silence += concat(silence.empty() ? "" : "; ", silence_of(other));
   }
   frontier_->set_silence(std::move(silence));
-  frontier_->is_in_doubt = is_in_doubt;
   for (auto each = requests_.begin(); each != requests_.end();) {
     Request& request = each->second;
     if (is_silent(request.rank))
       request.reply.set_exception(refusal(Status::Timeout, silence_of(request.rank)));
     each = is_silent(request.rank) ? requests_.erase(each) : std::next(each);
   }
+  if (runtime_.keeper().has_lost_device()) ferry_.refuse_errands();
   ferry_.look_after_routes(now, [&](int other) { return is_silent(other); });
 }
 

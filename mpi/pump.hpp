@@ -31,7 +31,7 @@ struct Verdict {
 
 class Pump {
  public:
-  Pump(MPI_Comm communicator, Runtime& runtime, Timing timing);
+  Pump(MPI_Comm communicator, Runtime& runtime, std::shared_ptr<Frontier> frontier, Timing timing);
 
   [[nodiscard]] int rank() const { return mesh_.rank(); }
   [[nodiscard]] int size() const { return mesh_.size(); }
@@ -94,14 +94,14 @@ class Pump {
 
   Runtime& runtime_;
   Timing timing_;
-  std::shared_ptr<Frontier> frontier_ = std::make_shared<Frontier>();
+  std::shared_ptr<Frontier> frontier_;
   Jobs jobs_;
   std::atomic<std::uint32_t> next_route_ = 0;
   std::atomic<bool> has_stopped_ = false;
 
   // The thread's own.
   Mesh mesh_;
-  Ferry ferry_{mesh_, runtime_};
+  Ferry ferry_{mesh_, runtime_, *frontier_};
   std::vector<Peer> peers_{static_cast<std::size_t>(mesh_.size())};
   Clock::time_point watched_at_ = Clock::now(), pinged_at_ = watched_at_;
   std::map<std::uint64_t, Request> requests_;

@@ -23,11 +23,11 @@ namespace perch::detail::record {
 
 inline constexpr std::int64_t dialect = 1;
 
-// The Ferry's come first.
 enum class Kind : std::uint8_t {
   Letter,
   Freed,
   Answer,
+  HeldUp,
   Close,
   Seal,
   Describe,
@@ -57,6 +57,12 @@ struct Freed {
 struct Answer {
   static constexpr Kind kind = Kind::Answer;
   wire::Errand errand;
+};
+// A change of Border::is_held_up.
+struct HeldUp {
+  static constexpr Kind kind = Kind::HeldUp;
+  std::uint32_t route;
+  bool is_so;
 };
 // The receiver takes no more, and waits for a Seal.
 struct Close {

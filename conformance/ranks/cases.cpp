@@ -23,7 +23,9 @@ struct Revised {
   using Accepts = perch::Messages<Reading>;
   static constexpr unsigned max_sends = 0;
 
-  PERCH_DEVICE void operator()(perch::Context<Revised>& /*ctx*/, Reading /*reading*/) const {}
+  PERCH_DEVICE void operator()(perch::Context<Revised>& ctx, Reading reading) const {
+    if (reading.value < 0) ctx.trap();
+  }
 };
 
 CASE(Ranks, ABridgeTakesItsCommunicatorsRanksAndLeavesItsMessagesAlone, "MPI-1") {
@@ -39,6 +41,9 @@ CASE(Ranks, ABridgeTakesItsCommunicatorsRanksAndLeavesItsMessagesAlone, "MPI-1")
   place.wait_idle();
   stage.call(place.route<Token, std::uint32_t>("stage", next_of(place), "stage"));
   EXPECT_EQ(stage.call(Token{1, 0}), static_cast<std::uint32_t>(10 * place.index + next_of(place)));
+  EXPECT_TRUE(refuses(Status::NoRoute, {}, [&] { world.remove_route("stage", next_of(place), "stage"); }));
+  EXPECT_TRUE(refuses(Status::InvalidState, {"another Bridge"},
+                      [&] { world.route<Token>("stage", previous_of(world), "stage"); }));
   MPI_Send(&place.index, 1, MPI_INT, next_of(place), 0, backwards);
   MPI_Wait(&anything, MPI_STATUS_IGNORE);
   EXPECT_EQ(heard, previous_of(place));
@@ -116,6 +121,7 @@ CASE(Ranks, AStoppedRankIsNamedAndLosesNothingIfItComesBack, "MPI-4") {
   place.meet();
   const Emit one{place.route<Note>("source", 1, "sink"), 1};
   place.route<Note>("source", 0, "doomed");
+  place.wait_idle();
   // A stopped process would keep its kernels on a shared card.
   sink.deactivate();
   if (place.index == 1) {
@@ -142,19 +148,43 @@ CASE(Ranks, AStoppedRankIsNamedAndLosesNothingIfItComesBack, "MPI-4") {
   EXPECT_EQ(sink.call(Take{}), (Sink::Count{place.index == 1 ? 8U : 0U, 0}));
 }
 
+void leave_by_exception(Bridge& bridge) {
+  EXPECT_THROW(
+      {
+        const Bridge leaving = std::move(bridge);
+        throw std::range_error("this rank gives up");
+      },
+      std::range_error);
+}
+
+// Rank 0's call has gone on from the first kernel of rank 1, and that route is gone.
 CASE(Ranks, ARankThatThrowsLeavesAtOnceAndIsFoundSilent, "MPI-4") {
-  try {
-    const Place place({500ms});
-    if (place.index == 1) throw std::range_error("this rank gives up");
-    place.wait_idle();
-    FAIL() << "the wait ended";
-  } catch (const perch::Error& error) {
-    EXPECT_EQ(error.code(), Status::Timeout);
-    EXPECT_NE(std::string_view(error.what()).find("rank 1 has not answered"), std::string::npos)
-        << error.what();
-  } catch (const std::range_error&) {  // NOLINT(bugprone-empty-catch)
+  Place place({500ms});
+  const auto stage = place.device.spawn("stage", Stage{}, tiny);
+  const auto further = place.device.spawn("further", Stage{}, tiny.without_auto_activate());
+  place.meet();
+  stage.call(place.index == 0 ? place.route<Token, std::uint32_t>("stage", 1, "stage")
+                              : place.route<Token, std::uint32_t>("stage", place.index, "further"));
+  place.meet();
+  perch::Future<std::uint32_t> answer;
+  if (place.index == 0) {
+    answer = stage.call_async(Token{2, 0});
+    perch::Router(place.device).wait_idle({"stage"});
+    place.remove_route("stage", 1, "stage");
   }
+  EXPECT_TRUE(eventually([&] { return stage.metrics().k2k_handled == (place.index == 1 ? 1 : 0); }));
+  place.meet();
+  const std::initializer_list<std::string_view> silence{"rank 1 has not answered"};
+  if (place.index == 0) {
+    EXPECT_TRUE(refuses(Status::Timeout, silence, [&] { return answer.get(); }));
+  }
+  if (place.index != 1) {
+    EXPECT_TRUE(refuses(Status::Timeout, silence, [&] { place.wait_idle(); }));
+  }
+  leave_by_exception(place);
   barrier();
+  stage.terminate(perch::Stop::Now);
+  further.terminate(perch::Stop::Now);
 }
 
 // ---- These start and end MPI themselves ----
@@ -167,6 +197,33 @@ CASE(Alone, MpiMustHaveStartedWithThreads, "MPI-2") {
   EXPECT_TRUE(refuses(Status::Unsupported, {"MPI_THREAD_MULTIPLE", "rank 0"}, make));
   MPI_Finalize();
   EXPECT_TRUE(refuses(Status::InvalidState, {"MPI_Finalize"}, make));
+}
+
+CASE(Alone, ARankThatLosesItsDeviceTellsItsAskers, "MPI-4") {
+  int level = 0;
+  MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &level);
+  Place place;
+  const auto stage = place.device.spawn("stage", Stage{}, tiny.without_auto_activate());
+  place.meet();
+  if (place.index == 0) {
+    stage.activate();
+    stage.call(place.route<Token, std::uint32_t>("stage", 1, "stage"));
+    perch::Future<std::uint32_t> answer = stage.call_async(Token{1, 0});
+    place.meet();
+    EXPECT_EQ(answer.get_for(ample).status(), Status::Terminated);
+  } else {
+    const auto revised = place.device.spawn("revised", Revised{}, tiny);
+    place.meet();
+    // Its question has come by then, so that nothing more has to be allocated.
+    EXPECT_TRUE(eventually(
+        [&] { return place.index != 1 || refuses(Status::Timeout, {}, [&] { stage.wait_idle(0s); }); }));
+    EXPECT_EQ(revised.call_for(Reading{-1}, ample).status(), Status::DeviceLost);
+    EXPECT_TRUE(eventually([&] { return stage.state() == KernelState::Failed; }));
+    EXPECT_TRUE(refuses(Status::DeviceLost, {}, [&] { place.wait_idle(); }));
+  }
+  place.meet();
+  leave_by_exception(place);
+  MPI_Finalize();
 }
 
 CASE(Alone, FinalizeShutsDown, "MPI-3 MPI-2") {

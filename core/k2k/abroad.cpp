@@ -23,7 +23,8 @@ void require_same(const Actor& actor, const TypeTag& type, Shape own, Shape fore
 
 }  // namespace
 
-void Exchange::open_border(Runtime& runtime, std::uint32_t process, std::uint32_t processes) {
+std::shared_ptr<Frontier> Exchange::open_border(Runtime& runtime, std::uint32_t process,
+                                                std::uint32_t processes) {
   std::vector<Hold> held;
   const std::scoped_lock changing(changing_);
   Lock lock(mutex_);
@@ -32,6 +33,10 @@ void Exchange::open_border(Runtime& runtime, std::uint32_t process, std::uint32_
     generation_step_ = processes;
   }
   widen(lock, runtime, held);
+  std::erase_if(frontiers_, [](const auto& each) { return each.use_count() == 1 && !each->owes_answers(); });
+  auto frontier = std::make_shared<Frontier>();
+  frontiers_.push_back(frontier);
+  return frontier;
 }
 
 Inbox Exchange::describe(Locator kernel, const Freight& freight) {
@@ -67,8 +72,14 @@ void Exchange::route_abroad(Locator from, const Border::Terms& to, const Pairs& 
   changing.lock();
   lock.lock();
   const auto leads_there = [&](const Bundle& bundle) {
-    return bundle.border && bundle.border->receiver.name.generation == to.receiver.name.generation;
+    return bundle.border && !bundle.border->is_refused &&
+           bundle.border->receiver.name.generation == to.receiver.name.generation;
   };
+  for (const auto& bundle : sender.outbound) {
+    if (leads_there(*bundle) && bundle->border->frontier != to.frontier)
+      raise(Status::InvalidState, "kernel '", from.name, "' already has a route to ", to.label,
+            " through another Bridge");
+  }
   wanted = plan_known_links(sender, leads_there, wanted, plan);
   if (!wanted.empty()) {
     plan.push_back(
@@ -93,14 +104,17 @@ void Exchange::route_abroad(Locator from, const Border::Terms& to, const Pairs& 
   }
 }
 
-void Exchange::remove_route_abroad(Locator from, std::string_view to) {
+void Exchange::remove_route_abroad(Locator from, const Frontier& frontier, std::string_view to) {
   std::vector<Hold> held;
   Bundles closed;
   const std::scoped_lock changing(changing_);
   Lock lock(mutex_);
   close_routes(
       lock, hold(from, held), to,
-      [&](const Bundle& bundle) { return bundle.border && bundle.border->label == to; }, closed);
+      [&](const Bundle& bundle) {
+        return bundle.border && bundle.border->frontier.get() == &frontier && bundle.border->label == to;
+      },
+      closed);
 }
 
 std::shared_ptr<Bundle> Exchange::route_from_abroad(Locator to, const Border::Terms& from,
@@ -154,6 +168,11 @@ void Exchange::tidy() {
       std::ranges::partition(exports_, [](const auto& bundle) { return bundle.use_count() > 1; });
   unused.assign(rest.begin(), rest.end());
   exports_.erase(rest.begin(), rest.end());
+  for (const Station* const station : stations_) {
+    for (const auto& bundle : station->inbound()) {
+      if (bundle->border) bundle->border->is_held_up = station->is_held_up();
+    }
+  }
   free_retired(lock);
 }
 

@@ -8,6 +8,8 @@
 #include <cstdint>
 #include <memory>
 #include <mutex>
+#include <set>
+#include <span>
 #include <string>
 #include <utility>
 
@@ -30,7 +32,7 @@ struct Trouble {
   std::string cause{};
 };
 
-// Whether the processes behind one bridge still answer.
+// Whether the processes behind one bridge still answer, and which answers they owe.
 class Frontier {
  public:
   // Names those that do not, or is empty.
@@ -43,11 +45,31 @@ class Frontier {
     silence_ = std::move(text);
   }
 
-  std::atomic<bool> is_in_doubt = false;  // One is late, and may yet turn out to be silent.
+  // An errand of this process leaves, and later it or its answer is back.
+  void add_errand(wire::Errand errand) {
+    const std::scoped_lock lock(mutex_);
+    errands_.insert(errand.address());
+  }
+  void remove_errand(wire::Errand errand) {
+    const std::scoped_lock lock(mutex_);
+    if (const auto found = errands_.find(errand.address()); found != errands_.end()) errands_.erase(found);
+  }
+  [[nodiscard]] bool owes_answer_in(std::span<const std::byte> memory) const {
+    const auto start = reinterpret_cast<std::uintptr_t>(memory.data());
+    const std::scoped_lock lock(mutex_);
+    const auto found = errands_.lower_bound(start);
+    return found != errands_.end() && *found - start < memory.size();
+  }
+  [[nodiscard]] bool owes_answers() const {
+    const std::scoped_lock lock(mutex_);
+    return !errands_.empty();
+  }
 
  private:
   mutable std::mutex mutex_;  // Nothing else is locked under it.
   std::string silence_;
+  // A block can use the place of an answer again before that errand has been removed.
+  std::multiset<std::uintptr_t> errands_;
 };
 
 struct BorderTerms {
@@ -63,6 +85,8 @@ struct Border : BorderTerms {
 
   std::atomic<bool> is_refused = false;  // The receiver takes no more, and the sender must be told.
   std::atomic<bool> is_fed = true;       // At the receiver: letters may still come. The bridge clears it.
+  std::atomic<bool> is_held_up =
+      false;  // The receiver is inactive, or waits for room. The bridge passes it on.
   std::atomic<Clock::time_point> moved_at = Clock::now();  // At the sender: when one was last taken, roughly.
 };
 

@@ -49,8 +49,10 @@ void Exchange::hand_back(Station& station, FunctionRef<void(const Leftover&)> vi
   const std::shared_lock errands_stay(moving_answers_);
   Lock lock(mutex_);
   const Bundles bundles(station.inbound().begin(), station.inbound().end());
+  const bool is_lost = runtime.keeper().has_lost_device();
+  if (is_lost) note_loss(station);
   lock.unlock();
-  if (runtime.keeper().has_lost_device()) {
+  if (is_lost) {
     report_lost(station.actor(), bundles);
     return;
   }

@@ -90,13 +90,14 @@ class Exchange {
   // ---- Routes across a border, for a bridge to other processes (abroad.cpp) ----
 
   // Readies a device for them. Kernels from then on have names that no other of these processes gives out.
-  void open_border(Runtime& runtime, std::uint32_t process, std::uint32_t processes);
+  [[nodiscard]] std::shared_ptr<Frontier> open_border(Runtime& runtime, std::uint32_t process,
+                                                      std::uint32_t processes);
   // `freight` has tags of another process, so they are matched by name.
   [[nodiscard]] Inbox describe(Locator kernel, const Freight& freight);
   // Calls `announce` with each new bundle, before any block can send to it.
   void route_abroad(Locator from, const Border::Terms& to, const Pairs& pairs,
                     FunctionRef<void(const std::shared_ptr<Bundle>&)> announce);
-  void remove_route_abroad(Locator from, std::string_view to);
+  void remove_route_abroad(Locator from, const Frontier& frontier, std::string_view to);
   // The other end of such a bundle.
   [[nodiscard]] std::shared_ptr<Bundle> route_from_abroad(Locator to, const Border::Terms& from,
                                                           std::span<const Pair> pairs);
@@ -104,7 +105,7 @@ class Exchange {
   void refuse(Bundle& bundle);
   // Whether its sender is done with it: it was refused, or it is closed and empty. If so it is detached.
   [[nodiscard]] bool let_go(const std::shared_ptr<Bundle>& bundle);
-  // Frees the bundles that are no longer fed, and are empty.
+  // Frees the bundles that are no longer fed, and are empty, and notes which receivers are held up.
   void tidy();
   // The bridge counts each errand of this process as it leaves, and once it or its answer is back.
   std::atomic<std::uint64_t> errands_out = 0, errands_back = 0;
@@ -123,8 +124,8 @@ class Exchange {
 
   [[nodiscard]] bool is_idle(Station& station);
   void wait_idle(std::span<const Locator> kernels, Wait wait);
-  // The same for all of a device's kernels.
-  void wait_idle(const Runtime& runtime, Wait wait);
+  // The same for all of a device's kernels, or until a process behind this frontier is silent.
+  void wait_idle(const Runtime& runtime, const Frontier& frontier, Wait wait);
   // For a wait on this kernel that has gone on for a while, or for longer than `patience`.
   [[nodiscard]] Trouble trouble(Station& station, bool out_of_patience, bool for_call);
 
@@ -163,7 +164,9 @@ class Exchange {
                                                           std::span<const Pair> pairs, Openings& plan);
   // Whether no letter is anywhere, so that no answer can be on its way.
   [[nodiscard]] bool is_quiet() const;
-  [[nodiscard]] static Trouble find_trouble(Station& station, bool out_of_patience, bool for_call);
+  [[nodiscard]] Trouble find_trouble(Station& station, bool out_of_patience, bool for_call) const;
+  // Tells the kernels upstream of one whose device is lost that an answer may have been lost with it.
+  void note_loss(Station& lost);
 
   // These open it for a while.
   // Adds the bundles that these pairs need to a plan. It is dropped with the mutex open, as that can free
@@ -184,7 +187,7 @@ class Exchange {
   void widen(Lock& lock, Runtime& runtime, std::vector<Hold>& held);
   // The same for one that is about to be enrolled.
   void widen(Lock& lock, Station& newcomer);
-  void wait_idle(Lock& lock, const std::vector<Station*>& group, Wait wait);
+  void wait_idle(Lock& lock, const std::vector<Station*>& group, const Frontier* frontier, Wait wait);
   // Waits for a change to take effect, and frees what is no longer used.
   void await(Lock& lock, const Grace& grace);
   // Has `add` give a copy of the roster more members, links every publisher to every subscriber, and then
@@ -199,7 +202,8 @@ class Exchange {
   std::list<Roster> topics_;
   std::vector<Retired> retired_;
   std::vector<Allocation> owed_answers_;  // Of kernels that are gone. They are freed once all is quiet.
-  Bundles exports_;                       // Those that lead abroad.
+  std::vector<std::shared_ptr<const Frontier>> frontiers_;
+  Bundles exports_;  // Those that lead abroad.
   std::set<const Runtime*> widening_,
       wide_;  // New kernels of the first have far answers, and all of the second.
   std::uint64_t next_generation_ = 1;

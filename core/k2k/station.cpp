@@ -90,6 +90,10 @@ bool Station::is_stalled(std::uint64_t term) const {
   return true;
 }
 
+bool Station::is_held_up() const {
+  return is_inactive(actor_.state()) || actor_.has_ended() || total(&wire::Bulletin::blocked_on) != 0;
+}
+
 std::size_t Station::inbox_bytes() const {
   const std::scoped_lock lock(inbound_mutex_);
   std::size_t bytes = blocks_ * post_.own_ring_bytes;

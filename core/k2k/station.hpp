@@ -64,6 +64,8 @@ class Station {
   [[nodiscard]] bool has_letters() const;
   // Whether no block has found anything that it can run, in this term.
   [[nodiscard]] bool is_stalled(std::uint64_t term) const;
+  // Whether it takes no letters for now: it is inactive or has ended, or a block waits for room.
+  [[nodiscard]] bool is_held_up() const;
   [[nodiscard]] std::size_t inbox_bytes() const;
   // Whether letters can come while no kernel is on its device.
   [[nodiscard]] bool hears_from_afar() const;
@@ -92,6 +94,7 @@ class Station {
   bool is_closed = false;  // No table leads here any more,
   Grace closing;           // but these terms may not know it.
   std::vector<Sighting> sightings;
+  std::string lost_receiver;  // One downstream that was lost with its device.
 
  private:
   [[nodiscard]] wire::Bulletin& bulletin(std::uint32_t block) const {

@@ -91,20 +91,32 @@ std::set<Station*> downstream_of(Station& station) {
 // Receivers' progress is read before senders', as link.hpp asks.
 bool are_idle(const std::vector<Station*>& group) {
   std::vector<std::uint64_t> done;
+  std::vector<Station*> live = group;
+  std::erase_if(live, [](const Station* station) { return station->actor().has_ended(); });
   const auto for_each_count = [&](const auto& of_queue, const auto& of_link) {
-    for (const Station* station : group) {
-      if (station->actor().has_ended()) continue;
+    for (const Station* station : live) {
       for (std::uint32_t block = 0; block < station->blocks(); ++block) of_queue(*station, block);
-      for (const auto& bundle : station->inbound()) std::ranges::for_each(bundle->links, of_link);
+      for (const auto& bundle : station->inbound()) {
+        for (const Link& link : bundle->links) of_link(*bundle, link);
+      }
     }
   };
-  for_each_count([&](const Station& station,
-                     std::uint32_t block) { done.push_back(station.read(block, &wire::Bulletin::settled)); },
-                 [&](const Link& link) { done.push_back(std::atomic_ref(*link.handled).load()); });
+  for_each_count(
+      [&](const Station& station, std::uint32_t block) {
+        done.push_back(station.read(block, &wire::Bulletin::settled));
+      },
+      [&](const Bundle&, const Link& link) { done.push_back(std::atomic_ref(*link.handled).load()); });
   std::vector<std::uint64_t> sent;
   for_each_count([&](const Station& station,
                      std::uint32_t block) { sent.push_back(station.actor().mailbox(block).sent()); },
-                 [&](const Link& link) { sent.push_back(std::atomic_ref(*link.sent).load()); });
+                 [&](const Bundle& bundle, const Link& link) {
+                   const std::uint32_t count = std::atomic_ref(*link.sent).load();
+                   const auto handled = static_cast<std::uint32_t>(done[sent.size()]);
+                   // A sender that was lost with its device never reported its last letters.
+                   const bool is_past = static_cast<std::int32_t>(count - handled) < 0 &&
+                                        bundle.from != nullptr && bundle.from->actor().has_ended();
+                   sent.push_back(is_past ? handled : count);
+                 });
   const auto has_items = [](const Station* station) {
     const Actor& actor = station->actor();
     return !actor.has_ended() && actor.workshop() != nullptr && actor.workshop()->has_work();
@@ -127,24 +139,37 @@ std::string remedy_for(const Station& station, const Runtime& seen_from) {
                 "; activate or terminate that");
 }
 
-// What holds up the letters that these kernels send abroad. All that can be told of a process that does
-// answer is that it takes none.
+// What holds up the letters that these kernels send abroad.
 Trouble trouble_abroad(const std::set<Station*>& kernels, bool out_of_patience) {
   Trouble found;
   for (const Station* const station : kernels) {
     for (const auto& bundle : station->outbound) {
-      if (!bundle->border) continue;
-      const Frontier& frontier = *bundle->border->frontier;
-      if (std::string cause = frontier.silence(); !cause.empty()) return {Status::Timeout, std::move(cause)};
-      if (!out_of_patience || frontier.is_in_doubt || !bundle->has_letters() ||
-          Clock::now() - bundle->border->moved_at.load() < patience / 2)
+      if (!bundle->border || bundle->border->is_refused || !bundle->has_letters()) continue;
+      const Border& border = *bundle->border;
+      if (std::string cause = border.frontier->silence(); !cause.empty())
+        return {Status::Timeout, std::move(cause)};
+      if (!out_of_patience || !border.is_held_up || Clock::now() - border.moved_at.load() < patience / 2)
         continue;
-      found = {Status::Blocked, concat("'", station->actor().name(), "' waits for ", bundle->border->label,
-                                       ", which has not taken ", bundle->letters(),
-                                       " message(s); it is inactive, or waits for room itself")};
+      found = {Status::Blocked,
+               concat("'", station->actor().name(), "' waits for ", border.label, ", which has not taken ",
+                      bundle->letters(), " message(s); it is inactive, or waits for room itself")};
     }
   }
   return found;
+}
+
+// Its question may have gone far past any route that it still has.
+Trouble answer_lost_afar(const Station& station, std::span<const std::shared_ptr<const Frontier>> frontiers,
+                         bool out_of_patience) {
+  for (const auto& frontier : frontiers) {
+    if (!frontier->owes_answer_in(station.answers().rings.bytes()) &&
+        !frontier->owes_answer_in(station.actor().queue_memory()))
+      continue;
+    if (std::string cause = frontier->silence(); !cause.empty()) return {Status::Timeout, std::move(cause)};
+  }
+  if (!out_of_patience || station.lost_receiver.empty()) return {};
+  return {Status::Blocked, concat("an answer is still owed, and may have been lost with the device of ",
+                                  station.lost_receiver)};
 }
 
 // Whether it may be waiting for an answer, which could be held up anywhere downstream.
@@ -168,7 +193,7 @@ bool Exchange::is_quiet() const {
          std::ranges::none_of(exports_, &Bundle::has_letters) && errands_out == back;
 }
 
-Trouble Exchange::find_trouble(Station& station, bool out_of_patience, bool for_call) {
+Trouble Exchange::find_trouble(Station& station, bool out_of_patience, bool for_call) const {
   const Clock::time_point now = Clock::now();
   const std::set<Station*> downstream = downstream_of(station);
   Waits waits;
@@ -188,6 +213,10 @@ Trouble Exchange::find_trouble(Station& station, bool out_of_patience, bool for_
     return {Status::Deadlock,
             concat("full inboxes wait for one another: ", cycle_from(deadlocked, node, station.runtime()),
                    "; terminate one of those kernels, and raise inbox_capacity or send less at once")};
+  }
+  if (expects_answer(station, for_call)) {
+    if (Trouble lost = answer_lost_afar(station, frontiers_, out_of_patience); lost.status != Status::Ok)
+      return lost;
   }
   if (is_itself_stuck || expects_answer(station, for_call)) {
     if (Trouble abroad = trouble_abroad(downstream, out_of_patience); abroad.status != Status::Ok)
@@ -210,6 +239,14 @@ Trouble Exchange::find_trouble(Station& station, bool out_of_patience, bool for_
   return {};
 }
 
+void Exchange::note_loss(Station& lost) {
+  for (Station* const station : stations_) {
+    if (&station->runtime() != &lost.runtime() &&
+        expects_answer(*station, station->actor().has_open_call()) && downstream_of(*station).contains(&lost))
+      station->lost_receiver = label_of(lost, station->runtime());
+  }
+}
+
 Trouble Exchange::trouble(Station& station, bool out_of_patience, bool for_call) {
   const std::scoped_lock lock(mutex_);
   return find_trouble(station, out_of_patience, for_call);
@@ -225,18 +262,21 @@ void Exchange::wait_idle(std::span<const Locator> kernels, Wait wait) {
   Lock lock(mutex_);
   std::vector<Station*> group;
   for (const Locator kernel : kernels) group.push_back(&hold(kernel, held));
-  wait_idle(lock, group, wait);
+  wait_idle(lock, group, nullptr, wait);
 }
 
-void Exchange::wait_idle(const Runtime& runtime, Wait wait) {
+void Exchange::wait_idle(const Runtime& runtime, const Frontier& frontier, Wait wait) {
   std::vector<Hold> held;
   Lock lock(mutex_);
   std::vector<Station*> group = hold_all(runtime, held);
-  std::erase_if(group, [](const Station* station) { return station->actor().has_ended(); });
-  wait_idle(lock, group, wait);
+  // One that has failed counts until it is terminated, which hands its letters back.
+  std::erase_if(group,
+                [](const Station* station) { return station->is_closed && station->actor().has_ended(); });
+  wait_idle(lock, group, &frontier, wait);
 }
 
-void Exchange::wait_idle(Lock& lock, const std::vector<Station*>& group, Wait wait) {
+void Exchange::wait_idle(Lock& lock, const std::vector<Station*>& group, const Frontier* frontier,
+                         Wait wait) {
   std::uint64_t progress = progress_of(group);
   for (Waiter waiter(wait, false);; lock.lock()) {
     const bool were_idle = are_idle(group);
@@ -244,6 +284,8 @@ void Exchange::wait_idle(Lock& lock, const std::vector<Station*>& group, Wait wa
       waiter.progressed();
     else if (were_idle)
       break;
+    if (const std::string silence = frontier != nullptr ? frontier->silence() : ""; !silence.empty())
+      raise(Status::Timeout, silence);
     for (Station* const station : group) {
       const Actor& actor = station->actor();
       if (waiter.is_out_of_patience() && is_inactive(actor.state()) && actor.has_work())

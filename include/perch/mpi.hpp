@@ -57,7 +57,8 @@ class Bridge {
   void remove_route(std::string_view from, int rank, std::string_view to) const;
 
   /// Collective. Waits until the kernels with K2K of every rank's device are idle, with nothing in flight.
-  /// After it has thrown, as `Router::wait_idle` does, another call goes on with the same wait.
+  /// After it has thrown, as `Router::wait_idle` does, another call goes on with the same wait,
+  /// which may not cover what was sent in between.
   void wait_idle(std::optional<Timeout> timeout = {}) const;
 
   /// Collective. Waits for idle, and then removes every route between ranks. It can be called again.
