@@ -77,22 +77,22 @@ struct Seal {
 // Then the names of the kernel, the message's type and the reply's.
 struct Describe {
   static constexpr Kind kind = Kind::Describe;
-  std::uint64_t ticket;
+  std::uint64_t ticket = 0;
   Shape message, reply;
 };
 // Then the names of the receiver and the sender, and the pairs of blocks.
 struct Open {
   static constexpr Kind kind = Kind::Open;
-  std::uint64_t ticket;
-  std::uint32_t route;
-  Inbox receiver;
+  std::uint64_t ticket = 0;
+  std::uint32_t route = 0;
+  Inbox receiver{};
 };
 // To either of those. Then the cause of a refusal.
 struct Reply {
   static constexpr Kind kind = Kind::Reply;
-  std::uint64_t ticket;
-  Status status;
-  Inbox inbox;
+  std::uint64_t ticket = 0;
+  Status status = Status::Ok;
+  Inbox inbox{};
 };
 
 // How far a rank is on its way out.

@@ -172,7 +172,7 @@ CASE(Ranks, ARankThatThrowsLeavesAtOnceAndIsFoundSilent, "MPI-4") {
     perch::Router(place.device).wait_idle({"stage"});
     place.remove_route("stage", 1, "stage");
   }
-  EXPECT_TRUE(eventually([&] { return stage.metrics().k2k_handled == (place.index == 1 ? 1 : 0); }));
+  EXPECT_TRUE(eventually([&] { return stage.metrics().k2k_handled == (place.index == 1 ? 1U : 0U); }));
   place.meet();
   const std::initializer_list<std::string_view> silence{"rank 1 has not answered"};
   if (place.index == 0) {

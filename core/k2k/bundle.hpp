@@ -35,10 +35,10 @@ struct Pair {
 };
 
 struct Link {
-  Pair blocks;
-  std::byte* ring;
-  std::uint32_t* sent;  // The copies of the two ends' positions.
-  std::uint32_t* handled;
+  Pair blocks{};
+  std::byte* ring = nullptr;
+  std::uint32_t* sent = nullptr;  // The copies of the two ends' positions.
+  std::uint32_t* handled = nullptr;
   bool is_routed = false;  // Under the Exchange's mutex: the sender's table has it, if its bundle is open.
 
   // The copies lag, each by itself, so the receiver's can be ahead.

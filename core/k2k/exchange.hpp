@@ -38,9 +38,9 @@ inline constexpr std::uint32_t first_shared_generation = 1U << 31U;
 // Who is on a topic. It lasts as long as its TopicState.
 struct Roster {
   struct Subscriber {
-    Station* station;
+    Station* station = nullptr;
     std::optional<std::uint32_t> block;
-    std::uint8_t type;
+    std::uint8_t type = 0;
 
     [[nodiscard]] Pair pair_for(std::uint32_t publisher) const {
       return {publisher, block.value_or(publisher % station->blocks())};
@@ -171,7 +171,7 @@ class Exchange {
   // These open it for a while.
   // Adds the bundles that these pairs need to a plan. It is dropped with the mutex open, as that can free
   // them.
-  void plan_links(Lock& lock, Station& from, Station& to, std::vector<Pair> pairs, Openings& plan);
+  static void plan_links(Lock& lock, Station& from, Station& to, std::vector<Pair> pairs, Openings& plan);
   // Its links lead nowhere as yet. A null end is the host's.
   [[nodiscard]] static std::shared_ptr<Bundle> make_bundle(Lock& lock, Bundle::Kind kind,
                                                            wire::RingShape shape, std::span<const Pair> pairs,

@@ -83,7 +83,7 @@ class Topic {
 struct KernelName {
   template <std::convertible_to<std::string_view> Text>
   KernelName(const Text& kernel) : name(kernel) {}  // NOLINT(google-explicit-constructor)
-  KernelName(const Device& on, std::string_view kernel) : device(on), name(kernel) {}
+  KernelName(Device on, std::string_view kernel) : device(on), name(kernel) {}
 
   std::optional<Device> device;
   std::string name;
