@@ -89,8 +89,8 @@ class Bridged {
 
   void stream(bool sends, std::uint32_t count) {
     for (std::uint32_t number = 0; number < count; ++number) sends ? put(number) : receive(number);
+    if (!sends) ferry_.report_room();
     while (sends && out_->links[0].freed().load() != put_) turn();
-    ferry_.report_room();
     for (mesh_.send(); !mesh_.has_sent_all();) turn();
   }
 
@@ -108,7 +108,6 @@ class Bridged {
 
   void turn() {
     ferry_.ship();
-    if (++turns_ % Ferry::turns_for_each_report == 0) ferry_.report_room();
     mesh_.send();
     mesh_.receive([&](int rank, record::Kind kind, record::Reader reader) {
       if (kind == record::Kind::Farewell)
@@ -138,7 +137,7 @@ class Bridged {
   Frontier frontier_;
   Ferry ferry_{mesh_, runtime_, frontier_};
   std::shared_ptr<Bundle> out_ = make_link(), in_ = make_link();
-  std::uint32_t put_ = 0, taken_ = 0, turns_ = 0;
+  std::uint32_t put_ = 0, taken_ = 0;
   bool has_heard_farewell_ = false;
 };
 

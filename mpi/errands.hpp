@@ -13,11 +13,7 @@
 
 namespace perch::detail {
 
-// An errand, and the rank in whose memory it is.
-struct Origin {
-  int rank;
-  wire::Errand errand;
-};
+using record::Origin;
 
 class Errands {
  public:

@@ -9,10 +9,15 @@
 namespace perch::detail {
 namespace {
 
-using Packet = std::array<WordPair, wire::max_duos>;
+// A packet's triples after its head.
+using Body = std::array<wire::Triple, wire::max_duos - 1>;
 
-void set_errand(WordPair& head, wire::Errand errand, std::uint32_t tag) {
-  head = wire::Label{wire::Triple::in(head).first}.head(errand).duo(tag);
+// A label does not say which of these two places has the message, so a ring with parcels sends both.
+std::size_t bytes_in_packet(wire::RingShape shape, wire::Label label) {
+  return std::min<std::size_t>(label.bytes(), (shape.duos - 1U) * sizeof(wire::Triple));
+}
+std::size_t bytes_in_parcel(wire::RingShape shape, wire::Label label) {
+  return shape.has_parcels() ? std::min(label.bytes(), shape.max_bytes) : 0;
 }
 
 }  // namespace
@@ -45,19 +50,19 @@ bool Ferry::ship_next(std::uint32_t number, Route& route, std::uint32_t link) {
   const wire::RingShape shape = route.bundle->shape;
   std::byte* const ring = route.bundle->links[link].ring;
   const std::uint32_t position = route.counts[link].carried;
-  Packet packet;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+  std::array<WordPair, wire::max_duos> packet;  // NOLINT(cppcoreguidelines-pro-type-member-init)
   if (!read_packet(ring, shape, position, packet)) return false;
 
   const wire::Triple head = wire::Triple::in(packet[0]);
-  Origin origin{mesh_.rank(), wire::Errand::in(head)};
-  if (origin.errand.is_owed()) {
-    origin = errands_.send_on(origin.errand);
-    set_errand(packet[0], origin.errand, shape.tag(position));
-  }
-  const std::size_t parcel_bytes =
-      shape.has_parcels() ? std::min(wire::Label{head.first}.bytes(), shape.max_bytes) : 0;
-  mesh_.post(route.rank, record::Letter{number, link, origin.rank}, std::span(packet).first(shape.duos),
-             std::span(ring + shape.parcel_at(position), parcel_bytes));
+  const wire::Label label{head.first};
+  const wire::Errand errand = wire::Errand::in(head);
+  const Origin origin = errand.is_owed() ? errands_.send_on(errand) : Origin{};
+  Body body;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+  for (std::size_t at = 1; at < shape.duos; ++at) body[at - 1] = wire::Triple::in(packet[at]);
+  mesh_.post(route.rank, record::Letter{number, link & (~0U >> 1U), errand.is_owed() ? 1U : 0U, label},
+             record::Bare{std::as_bytes(std::span(&origin, errand.is_owed() ? 1 : 0))},
+             record::Bare{std::as_bytes(std::span(body)).first(bytes_in_packet(shape, label))},
+             record::Bare{{ring + shape.parcel_at(position), bytes_in_parcel(shape, label)}});
   ++route.counts[link].carried;
   ++route.unfreed;
   ++departures_;
@@ -99,9 +104,7 @@ void Ferry::report_room(bool however_little) {
 
 void Ferry::take_letter(int rank, record::Reader reader) {
   const auto letter = reader.take<record::Letter>();
-  const std::span<const std::byte> packet = reader.run();
-  auto head = from_bytes<WordPair>(packet.first(sizeof(WordPair)));
-  const Origin origin{letter.asker, wire::Errand::in(wire::Triple::in(head))};
+  const Origin origin = letter.is_owed != 0 ? reader.take<Origin>() : Origin{};
   const auto found = imports_.find({rank, letter.route});
   if (found == imports_.end()) [[unlikely]] {
     ++dropped_[rank];
@@ -115,13 +118,16 @@ void Ferry::take_letter(int rank, record::Reader reader) {
   const std::uint32_t position = route.counts[letter.link].carried++;
   ++route.unfreed;
   const bool is_home = origin.rank == mesh_.rank();
-  if (origin.errand.is_owed() && !is_home)
-    set_errand(head, errands_.stand_in_for(origin), shape.tag(position));
-  std::ranges::copy(reader.run(), link.ring + shape.parcel_at(position));
+  const wire::Errand errand =
+      origin.errand.is_owed() && !is_home ? errands_.stand_in_for(origin) : origin.errand;
+  Body body;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+  std::fill_n(body.begin(), shape.duos - 1U, wire::Triple{});
+  std::ranges::copy(reader.next(bytes_in_packet(shape, letter.label)),
+                    reinterpret_cast<std::byte*>(body.data()));
+  std::ranges::copy(reader.rest(), link.ring + shape.parcel_at(position));
   auto* const place = reinterpret_cast<WordPair*>(link.ring + shape.packet_at(position));
   for (std::size_t at = 0; at < shape.duos; ++at) {
-    const WordPair duo =
-        at == 0 ? head : from_bytes<WordPair>(packet.subspan(at * sizeof(WordPair), sizeof(WordPair)));
+    const WordPair duo = (at == 0 ? letter.label.head(errand) : body[at - 1]).duo(shape.tag(position));
     std::atomic_ref(place[at].low).store(duo.low, std::memory_order::release);
     std::atomic_ref(place[at].high).store(duo.high, std::memory_order::release);
   }

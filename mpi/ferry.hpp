@@ -16,9 +16,6 @@ namespace perch::detail {
 
 class Ferry {
  public:
-  // How many turns a busy caller takes between two calls of `report_room`.
-  static constexpr int turns_for_each_report = 64;
-
   Ferry(Mesh& mesh, Runtime& runtime, Frontier& frontier) : mesh_(mesh), errands_(mesh, runtime, frontier) {}
 
   void add_export(int rank, std::uint32_t route, std::shared_ptr<Bundle> bundle);

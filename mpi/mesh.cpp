@@ -93,22 +93,30 @@ void Mesh::listen_again() {
     check_mpi(MPI_Start(&receiving_[static_cast<std::size_t>(std::exchange(heard_, -1))]), "MPI_Start");
 }
 
-int Mesh::receive(Visit visit) {
-  listen_again();
-  // It looks from the rank after the last one heard, as MPI prefers the first.
+// The rank that was heard last is the likeliest, and the test of one request is the quickest. In a scan
+// the others have their turn, from the one after it, as MPI prefers the first.
+int Mesh::find_message(MPI_Status& status) {
   int found = 0;
-  int index = MPI_UNDEFINED;
-  MPI_Status status;
-  for (const auto& [first, end] : {std::pair(next_, size()), std::pair(0, next_)}) {
-    if (end - first == (first <= rank_ && rank_ < end ? 1 : 0)) continue;
+  if (++looks_ % looks_for_each_scan != 0 && recent_ != rank_) {
+    check_mpi(MPI_Test(&receiving_[static_cast<std::size_t>(recent_)], &found, &status), "MPI_Test");
+    return found != 0 ? recent_ : -1;
+  }
+  for (const auto& [first, end] : {std::pair(recent_ + 1, size()), std::pair(0, recent_ + 1)}) {
+    int index = MPI_UNDEFINED;
+    if (first == end) continue;
     check_mpi(MPI_Testany(end - first, &receiving_[static_cast<std::size_t>(first)], &index, &found, &status),
               "MPI_Testany");
-    if (index == MPI_UNDEFINED) continue;
-    heard_ = first + index;
-    break;
+    if (index != MPI_UNDEFINED) return first + index;
   }
+  return -1;
+}
+
+int Mesh::receive(Visit visit) {
+  listen_again();
+  MPI_Status status;
+  heard_ = find_message(status);
   if (heard_ < 0) return -1;
-  next_ = (heard_ + 1) % size();
+  recent_ = heard_;
 
   int count = 0;
   check_mpi(MPI_Get_count(&status, MPI_BYTE, &count), "MPI_Get_count");

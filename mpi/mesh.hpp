@@ -22,6 +22,9 @@ class Mesh {
  public:
   using Visit = FunctionRef<void(int rank, record::Kind, record::Reader)>;
 
+  // `receive` looks at all ranks once in this many calls.
+  static constexpr int looks_for_each_scan = 4;
+
   // It has the communicator to itself. It must not be destroyed before `close`.
   explicit Mesh(MPI_Comm communicator);
   Mesh(const Mesh&) = delete;
@@ -32,18 +35,11 @@ class Mesh {
 
   template <record::Head Head, class... Runs>
   void post(int rank, const Head& head, const Runs&... runs) {
-    const std::size_t bytes = (sizeof head + ... + (sizeof(record::Length) + std::span(runs).size_bytes()));
+    const std::size_t bytes = (sizeof head + ... + size_of(runs));
     std::byte* to = make_room(rank, sizeof(record::Frame) + bytes);
-    const auto put = [&](const auto& value) {
-      to = std::copy_n(reinterpret_cast<const std::byte*>(&value), sizeof value, to);
-    };
-    [[maybe_unused]] const auto put_run = [&](std::span<const std::byte> run) {
-      put(static_cast<record::Length>(run.size()));
-      to = std::ranges::copy(run, to).out;
-    };
-    put(record::Frame{static_cast<std::uint32_t>(bytes), Head::kind});
-    put(head);
-    (put_run(std::as_bytes(std::span(runs))), ...);
+    put_value(to, record::Frame{static_cast<std::uint32_t>(bytes), Head::kind});
+    put_value(to, head);
+    (put(to, runs), ...);
   }
   [[nodiscard]] bool has_unsent(int rank) const { return line(rank).is_busy; }
 
@@ -76,19 +72,32 @@ class Mesh {
     std::vector<std::byte> unfinished;  // The start of a record.
   };
 
+  static std::size_t size_of(record::Bare run) { return run.bytes.size(); }
+  static std::size_t size_of(const auto& run) { return sizeof(record::Length) + std::span(run).size_bytes(); }
+  static void put(std::byte*& to, record::Bare run) { to = std::ranges::copy(run.bytes, to).out; }
+  static void put(std::byte*& to, const auto& run) {
+    put_value(to, static_cast<record::Length>(std::span(run).size_bytes()));
+    put(to, record::Bare{std::as_bytes(std::span(run))});
+  }
+  static void put_value(std::byte*& to, const auto& value) {
+    put(to, record::Bare{std::as_bytes(std::span(&value, 1))});
+  }
+
   [[nodiscard]] Line& line(int rank) { return lines_[static_cast<std::size_t>(rank)]; }
   [[nodiscard]] const Line& line(int rank) const { return lines_[static_cast<std::size_t>(rank)]; }
   [[nodiscard]] std::byte* make_room(int rank, std::size_t bytes);
   // Returns whether all has gone.
   bool send_to(int rank);
   void listen_again();
+  [[nodiscard]] int find_message(MPI_Status& status);
 
   MPI_Comm communicator_;
   int rank_ = 0;
   std::vector<Line> lines_;
   std::vector<MPI_Request> receiving_;
   int heard_ = -1;  // The rank whose request is to be started again.
-  int next_ = 0;
+  int recent_ = 0;
+  unsigned looks_ = 0;
   std::vector<int> busy_;
   bool has_said_farewell_ = false;
   std::vector<std::byte> discarded_;

@@ -9,6 +9,7 @@ namespace perch::detail {
 namespace {
 
 constexpr std::chrono::milliseconds watch_interval{1};
+constexpr int turns_between_pauses = 16;
 
 std::exception_ptr refusal(Status status, const std::string& cause) {
   return std::make_exception_ptr(Error(status, "perch: " + cause));
@@ -95,10 +96,10 @@ void Pump::seal(std::uint32_t route) {
 void Pump::run(const std::stop_token& stop) noexcept try {
   Waiter waiter(Wait::up_to(forever), !runtime_.properties().shares_host_cores);
   while (!stop.stop_requested()) {
-    for (int turns = waiter.is_worried() ? 1 : Ferry::turns_for_each_report; turns > 0; --turns) {
+    for (int turns = waiter.is_worried() ? Mesh::looks_for_each_scan : turns_between_pauses; turns > 0;
+         --turns) {
       if (take_turn()) waiter.progressed();
     }
-    ferry_.report_room();
     if (const Clock::time_point now = Clock::now(); now - watched_at_ >= watch_interval) watch_peers(now);
     mesh_.send();
     if (farewells_ == size() && mesh_.has_sent_all()) return parted_.set_value();
@@ -195,6 +196,7 @@ void Pump::watch_peers(Clock::time_point now) {
     each = is_silent(request.rank) ? requests_.erase(each) : std::next(each);
   }
   if (runtime_.keeper().has_lost_device()) ferry_.refuse_errands();
+  ferry_.report_room();
   ferry_.look_after_routes(now, [&](int other) { return is_silent(other); });
 }
 

@@ -43,11 +43,19 @@ struct Frame {
   Kind kind;
 };
 
-// Then its packet, and its parcel. A route's number is its sender's choice.
+// An errand, and the rank in whose memory it is.
+struct Origin {
+  int rank;
+  wire::Errand errand;
+};
+
+// Then, with no lengths: its Origin if an answer is owed, and as much of the message as its packet and its
+// parcel each have room for. A route's number is its sender's choice.
 struct Letter {
   static constexpr Kind kind = Kind::Letter;
-  std::uint32_t route, link;
-  int asker;  // The rank in whose memory the packet's errand is.
+  std::uint32_t route;
+  std::uint32_t link : 31, is_owed : 1;
+  wire::Label label;
 };
 struct Freed {
   static constexpr Kind kind = Kind::Freed;
@@ -118,6 +126,11 @@ concept Head = std::is_trivially_copyable_v<T> && std::is_same_v<decltype(T::kin
 // The length of a run, which goes before its bytes.
 using Length = std::uint32_t;
 
+// A run whose reader can tell its length.
+struct Bare {
+  std::span<const std::byte> bytes;
+};
+
 class Reader {
  public:
   explicit Reader(std::span<const std::byte> bytes) : rest_(bytes) {}
@@ -131,13 +144,12 @@ class Reader {
     const std::span bytes = run();
     return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
   }
+  [[nodiscard]] std::span<const std::byte> next(std::size_t count) {
+    return std::exchange(rest_, rest_.subspan(count)).first(count);
+  }
   [[nodiscard]] std::span<const std::byte> rest() const { return rest_; }
 
  private:
-  std::span<const std::byte> next(std::size_t count) {
-    return std::exchange(rest_, rest_.subspan(count)).first(count);
-  }
-
   std::span<const std::byte> rest_;
 };
 
