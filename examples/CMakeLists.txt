@@ -24,3 +24,7 @@ if(TARGET perch::mpi)
   target_link_libraries(perch-example-wave PRIVATE perch::mpi)
   target_compile_definitions(perch-example-wave PRIVATE WAVE_HAS_MPI)
 endif()
+
+# tests/check-package builds this as the project of its own that it is. Here it is checked like the rest.
+add_executable(perch-example-consumer consumer/main.cpp)
+perch_kernel_sources(perch-example-consumer consumer/counter.cpp consumer/squares.cpp)

@@ -73,7 +73,7 @@ need_nvcc() {
 need_for_tests() {
   need g++:c++ libgtest-dev:gtest/gtest.h nlohmann-json3-dev:nlohmann/json.hpp
   case $1 in
-    kokkos) need jq:jq patch:patch libxml2-utils:xmllint libopenmpi-dev:mpicxx openmpi-bin:mpirun ;;
+    kokkos) need git:git jq:jq patch:patch libxml2-utils:xmllint libopenmpi-dev:mpicxx openmpi-bin:mpirun ;;
     cuda | hip-nvidia) need_nvcc && need libbenchmark-dev:benchmark/benchmark.h ;;
   esac
 }

@@ -11,6 +11,6 @@ target_sources(perch PRIVATE
   ${here}/machine.cpp
   ${here}/primitives.cpp)
 set_source_files_properties(${here}/fiber.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=thread)
-target_include_directories(perch PUBLIC ${here}/include)
+target_include_directories(perch PUBLIC $<BUILD_INTERFACE:${here}/include>)
 target_link_libraries(perch PRIVATE perch-kokkos Boost::context)
 set_target_properties(perch PROPERTIES PERCH_KERNEL_LANGUAGE CXX)

@@ -1,0 +1,10 @@
+// A resident kernel, in a library of the application's.
+#include "kernels.hpp"
+
+PERCH_DEVICE int Counter::operator()(perch::Context<Counter>& ctx, int amount) {
+  return ctx.is_leader() ? total += amount : 0;
+}
+
+perch::Kernel<Counter> spawn_counter(const perch::Device& device) {
+  return device.spawn("counter", Counter{}, perch::LaunchOptions::single_block(32));
+}

@@ -1,0 +1,15 @@
+// What the host's code knows of the kernels. It needs no device compiler.
+#pragma once
+
+#include <perch/perch.hpp>
+#include <vector>
+
+struct Counter {
+  using Accepts = perch::Messages<int>;
+  int total = 0;
+
+  PERCH_DEVICE int operator()(perch::Context<Counter>& ctx, int amount);
+};
+
+perch::Kernel<Counter> spawn_counter(const perch::Device& device);
+std::vector<int> squares(const perch::Device& device, std::size_t count);

@@ -1,0 +1,15 @@
+// Host code only: it holds a kernel's handle, and the plain C++ compiler builds it.
+#include <iostream>
+
+#include "kernels.hpp"
+
+int main() try {
+  const perch::Device device;
+  const perch::Kernel<Counter> counter = spawn_counter(device);
+  int total = 0;
+  for (const int square : squares(device, 10)) total = counter.call(square);
+  std::cout << "the first ten squares add up to " << total << '\n';
+} catch (const perch::Error& error) {
+  std::cerr << error.what() << '\n';
+  return 1;
+}
