@@ -31,6 +31,9 @@ endif()
 
 if(NOT PERCH_SANITIZERS)
   include(docs.cmake)
+  add_executable(perch-test-type-names)
+  perch_kernel_sources(perch-test-type-names type_names.cpp)
+  add_test(NAME type-names COMMAND perch-test-type-names)
 endif()
 
 # What follows is the same on every backend.

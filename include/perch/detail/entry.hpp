@@ -32,13 +32,6 @@ struct Entry {
   std::array<std::atomic<bool>, max_devices> has_run{};
 };
 
-template <class T>
-constexpr std::string_view type_name() {
-  const std::string_view signature = __PRETTY_FUNCTION__;
-  const std::size_t start = signature.find("T = ") + 4;
-  return signature.substr(start, signature.find_first_of(";]", start) - start);
-}
-
 // Defined in perch/device/entries.hpp. If one is incomplete, the file was not named to
 // perch_kernel_sources().
 template <class Body>

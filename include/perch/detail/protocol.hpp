@@ -17,6 +17,7 @@
 
 #include "perch/detail/entry.hpp"
 #include "perch/detail/link.hpp"
+#include "perch/detail/type_name.hpp"
 #include "perch/detail/wire.hpp"
 #include "perch/detail/work.hpp"
 #include "perch/error.hpp"
@@ -208,8 +209,7 @@ struct Extents {
   }
 };
 
-// Stands for a type at run time, by its address. Compilers spell names differently, so those are only for
-// errors.
+// Stands for a type at run time: by its address in this process, and by its name between ranks.
 struct TypeTag {
   std::string_view name;
 };

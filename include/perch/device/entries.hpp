@@ -6,6 +6,7 @@
 
 #include "perch/backend/entry.hpp"
 #include "perch/detail/entry.hpp"
+#include "perch/detail/type_name.hpp"
 #include "perch/device/actor_loop.hpp"
 #include "perch/device/launch_entries.hpp"
 
