@@ -185,7 +185,7 @@ void release(int /*device*/, MemoryKind /*kind*/, std::byte* memory) noexcept {
 bool has_peer_access(int device, int to_peer) { return device / 2 == to_peer / 2; }
 
 std::byte* allocate_for_peer(int device, int writer, std::size_t bytes) {
-  if (!has_peer_access(/*device=*/writer, /*to_peer=*/device))
+  if (!has_peer_access(device, writer))  // Here it goes both ways.
     raise(Status::DriverError, "device ", writer, " has no peer access to device ", device);
   return allocate(device, MemoryKind::Device, bytes);
 }

@@ -82,7 +82,7 @@ class Topic {
 /// A kernel's name, as in `"sink"`, and its device if that is not the Router's own, as in `{other, "sink"}`.
 struct KernelName {
   template <std::convertible_to<std::string_view> Text>
-  KernelName(const Text& kernel) : name(kernel) {}  // NOLINT(google-explicit-constructor)
+  KernelName(const Text& kernel) : name(kernel) {}  // NOLINT(google-explicit-constructor, *-pass-by-value)
   KernelName(Device on, std::string_view kernel) : device(on), name(kernel) {}
 
   std::optional<Device> device;
