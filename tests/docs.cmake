@@ -1,4 +1,5 @@
-# Compiles every C++ snippet of the docs, each page in a namespace of its own, and checks that the README's is hello.cpp.
+# Compiles every C++ snippet of the docs, each page in a namespace of its own, and runs the tutorial's. It also checks
+# that the README's is hello.cpp.
 file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/docs/*.md)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${pages})
 set(source "#include <functional>\n#include <iostream>\n#include <perch/perch.hpp>\n#include <ranges>\n")
@@ -16,10 +17,14 @@ foreach(page IN LISTS pages)
     set(rest "${CMAKE_MATCH_2}")
   endwhile()
 endforeach()
+string(APPEND source "int main() { return tutorial::main(); }\n")
 file(CONFIGURE OUTPUT snippets.cpp CONTENT "@source@" @ONLY)
-add_library(perch-doc-snippets OBJECT)
+add_executable(perch-doc-snippets)
 perch_kernel_sources(perch-doc-snippets ${CMAKE_CURRENT_BINARY_DIR}/snippets.cpp)
 target_link_libraries(perch-doc-snippets PRIVATE $<TARGET_NAME_IF_EXISTS:perch::mpi>)
 
+add_test(NAME tutorial COMMAND bash -c [[set -o pipefail; "$0" | diff - <(sed -n '/^```text$/,/^```$/{//!p}' docs/tutorial.md)]]
+                               $<TARGET_FILE:perch-doc-snippets> WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+set_tests_properties(tutorial PROPERTIES LABELS device TIMEOUT 60)
 add_test(NAME readme COMMAND bash -c [[sed -n '/^```cpp$/,/^```$/{//!p}' README.md | diff - examples/hello.cpp]]
          WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
