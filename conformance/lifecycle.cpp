@@ -56,9 +56,12 @@ CASE(Lifecycle, ThreadsMayFightOverActivation, "LIF-1") {
       done = true;
     }
     while (!done) {
+      const std::uint64_t handled = kernel.metrics().handled;
       kernel.deactivate();
       kernel.activate();
+      // However long a launch takes, the stream gets on.
       std::this_thread::sleep_for(300us);
+      ASSERT_TRUE(eventually([&] { return done || kernel.metrics().handled > handled; }));
     }
   });
 }

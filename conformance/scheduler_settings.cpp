@@ -21,8 +21,24 @@ class SchedulerSettings : public SchedulerCase {
   }
   std::vector<WorkMetrics> after_burst(std::size_t blocks, const SchedulerConfig& config,
                                        std::uint32_t count) {
-    return after_burst(blocks, config, {Item{.payload = {.microseconds = 2000}, .count = count}});
+    return after_burst(blocks, config, {Item{.payload = {.microseconds = microseconds_}, .count = count}});
   }
+
+  // A burst may be over before a slow machine has moved any of it, so each try's items last longer.
+  template <class Condition>
+  bool in_some_burst(const Condition& holds) {
+    const bool has_held = eventually([&] {
+      if (holds()) return true;
+      microseconds_ = std::min(4 * microseconds_, 128 * shortest);
+      return false;
+    });
+    microseconds_ = shortest;
+    return has_held;
+  }
+
+ private:
+  static constexpr std::uint32_t shortest = 2000;
+  std::uint32_t microseconds_ = shortest;
 };
 
 CASE_F(SchedulerSettings, HigherPrioritiesRunFirst, "SCH-4") {
@@ -75,12 +91,12 @@ CASE_F(SchedulerSettings, OnlyPriorityTakesUrgentWorkToABlockThatIsBusy, "SCH-4"
 CASE_F(SchedulerSettings, NoWorkMovesBelowAThreshold, "SCH-10") {
   const std::uint32_t count = 10 * warp;
   EXPECT_EQ(after_burst(2, {.steal_threshold = count + 1}, count)[1].run, 0U);
-  EXPECT_TRUE(eventually([&] { return after_burst(2, {.steal_threshold = warp}, count)[1].stolen > 0; }));
+  EXPECT_TRUE(in_some_burst([&] { return after_burst(2, {.steal_threshold = warp}, count)[1].stolen > 0; }));
   for (const Strategy strategy : {Strategy::WorkSharing, Strategy::Hybrid}) {
     SchedulerConfig config{.strategy = strategy, .steal_threshold = count + 1, .share_threshold = count};
     EXPECT_EQ(after_burst(2, config, count)[1].run, 0U);
     config.share_threshold = count - warp - 5;
-    EXPECT_TRUE(eventually([&] { return after_burst(2, config, count)[0].shared == 5; }));
+    EXPECT_TRUE(in_some_burst([&] { return after_burst(2, config, count)[0].shared == 5; }));
   }
 }
 
@@ -115,13 +131,13 @@ CASE_F(SchedulerSettings, WorkGoesOnlyToTheNeighbourhood, "SCH-10") {
     return thieves;
   };
   EXPECT_LE(reached(1).size(), 1U);
-  EXPECT_TRUE(eventually([&] { return reached(1) == std::set<std::size_t>{1}; }));
+  EXPECT_TRUE(in_some_burst([&] { return reached(1) == std::set<std::size_t>{1}; }));
   const auto reaches_far = [&] {
     const auto blocks =
         after_burst(5, {.steal_threshold = std::size_t{30} * warp, .steal_neighborhood = 2}, 90 * warp);
     return blocks[1].run > 0 && blocks[3].run > 0;
   };
-  EXPECT_TRUE(eventually(reaches_far));
+  EXPECT_TRUE(in_some_burst(reaches_far));
 }
 
 CASE_F(SchedulerSettings, AnIdleSchedulerPausesForThePollInterval, "SCH-10") {
