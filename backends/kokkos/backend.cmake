@@ -11,8 +11,11 @@ target_sources(perch PRIVATE
   ${here}/machine.cpp
   ${here}/primitives.cpp)
 # A sanitized run would spend most of its time switching a block's fibers, all of which are on one OS thread.
-set_source_files_properties(${here}/block.cpp ${here}/fiber.cpp ${here}/primitives.cpp
-                            PROPERTIES COMPILE_OPTIONS "-fno-sanitize=thread;$<$<BOOL:${PERCH_SANITIZERS}>:-O2>")
+set(switching ${here}/block.cpp ${here}/fiber.cpp ${here}/primitives.cpp)
+set_source_files_properties(${switching} PROPERTIES COMPILE_OPTIONS -fno-sanitize=thread)
+if(PERCH_SANITIZERS)
+  set_property(SOURCE ${switching} APPEND PROPERTY COMPILE_OPTIONS -O2)
+endif()
 target_include_directories(perch PUBLIC $<BUILD_INTERFACE:${here}/include>)
 target_link_libraries(perch PRIVATE perch-kokkos Boost::context)
 set_target_properties(perch PROPERTIES PERCH_KERNEL_LANGUAGE CXX)
