@@ -29,8 +29,11 @@ struct alignas(8) Name {
 template <class Message, class Reply = void>
 class Address {
  public:
+  /// Leads nowhere: a send to it gets `Status::NoRoute`.
   constexpr Address() = default;
+  /// @cond
   constexpr explicit Address(detail::Name name) : name_(name) {}
+  /// @endcond
 
   /// One block of the same kernel. Without this, each sending block deals its messages among them in turn.
   [[nodiscard]] constexpr Address block(std::uint64_t index) const {
@@ -40,8 +43,11 @@ class Address {
     return Address(changed);
   }
 
+  /// Equal if both name the same kernel or topic, and the same block or none.
   friend constexpr bool operator==(const Address&, const Address&) = default;
+  /// @cond
   friend constexpr detail::Name name_of(const Address& address) { return address.name_; }
+  /// @endcond
 
  private:
   detail::Name name_;

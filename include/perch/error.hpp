@@ -15,7 +15,7 @@ namespace perch {
 
 /// What became of an operation. Later releases may add values.
 enum class Status : std::uint8_t {
-  Ok,
+  Ok,               ///< It succeeded.
   InputFull,        ///< The kernel has as many unhandled messages as its input queue holds.
   OutputFull,       ///< As many replies are owed or unread as the output queue holds.
   NoReply,          ///< No reply is ready yet.
@@ -43,16 +43,20 @@ enum class Status : std::uint8_t {
   PoolExhausted,    ///< A scheduled kernel has more work waiting than its queue and pool hold.
 };
 
+///@{
 /// The name of a status, as it is spelled in code.
 [[nodiscard]] std::string_view to_string(Status status);
 std::ostream& operator<<(std::ostream& out, Status status);
+///@}
 
 /// The one exception that Perch throws. Its message names the cause and, where there is one, the remedy.
 class Error : public std::runtime_error {
  public:
+  /// `what` returns the message as it is given here.
   Error(Status code, const std::string& message, std::uint32_t handler_code = 0)
       : std::runtime_error(message), code_(code), handler_code_(handler_code) {}
 
+  /// What went wrong. Test this, and not the words of the message.
   [[nodiscard]] Status code() const noexcept { return code_; }
   /// What the handler passed to `Context::fail`, if the code is `Status::HandlerFailed`.
   [[nodiscard]] std::uint32_t handler_code() const noexcept { return handler_code_; }
@@ -85,14 +89,19 @@ using Stored = std::conditional_t<std::is_void_v<T>, Nothing, T>;
 template <class T>
 class [[nodiscard]] Result {
  public:
+  /// @cond
   Result(Progress why, std::optional<detail::Stored<T>> value) : why_(why), value_(std::move(value)) {}
+  /// @endcond
 
+  /// `Status::Ok`, or why there is no reply.
   [[nodiscard]] Status status() const noexcept { return why_.status; }
   /// What the handler passed to `Context::fail`, if the status is `Status::HandlerFailed`.
   [[nodiscard]] std::uint32_t handler_code() const noexcept { return why_.handler_code; }
+  /// Whether there is a reply, or for `void` whether the handler succeeded.
   explicit operator bool() const noexcept { return value_.has_value(); }
 
-  /// The reply. Throws Error if there is none.
+  ///@{
+  /// The reply. Throws an Error with this status if there is none.
   [[nodiscard]] const detail::Stored<T>& value() const&
     requires(!std::is_void_v<T>)
   {
@@ -103,6 +112,7 @@ class [[nodiscard]] Result {
     if (!value_) detail::throw_missing_value(why_);
     if constexpr (!std::is_void_v<T>) return std::move(*value_);
   }
+  ///@}
 
  private:
   Progress why_;

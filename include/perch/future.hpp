@@ -68,7 +68,11 @@ Reply value_or_throw(const Actor& actor, Result<Reply>&& result, Consignment ref
 template <class Reply>
 class Future {
  public:
+  /// One that is not `valid`. Its `ready`, `get` and `get_for` throw `Status::InvalidState`.
   Future() = default;
+  ///@{
+  /// Move-only. A move leaves its source not `valid`. Destroying it or assigning to it
+  /// never waits for the reply.
   Future(const Future&) = delete;
   Future(Future&& other) noexcept { swap(other); }
   Future& operator=(const Future&) = delete;
@@ -79,18 +83,21 @@ class Future {
   ~Future() {
     if (valid_) detail::abandon_call(*actor_, ticket_);
   }
+  ///@}
 
   /// Whether there is still a reply, or an error, to get.
   [[nodiscard]] bool valid() const noexcept { return valid_; }
   /// Whether `get` would return or throw at once.
   [[nodiscard]] bool ready() const { return detail::is_answered(actor(), ticket_); }
 
-  /// Waits for the reply. After `Status::Inactive` the future is still valid.
+  /// Waits for the reply, and throws Error if there is none. The future stays valid after `Status::Inactive`,
+  /// `Deadlock`, `Blocked` or `Timeout`.
   Reply get() {
     const detail::Actor& callee = actor();
     return detail::value_or_throw(callee, finish(detail::Wait::untimed()));
   }
-  /// After `Status::Timeout` the future is still valid.
+  /// The same for a limited time, after which the status is `Timeout`, or `NoReply` if that time was zero.
+  /// The future stays valid after either.
   Result<Reply> get_for(Timeout timeout) { return finish(detail::Wait::up_to(timeout)); }
 
  private:
@@ -118,8 +125,7 @@ class Future {
     return result;
   }
 
-  // Kept even after the reply is taken: letting go of a kernel can enter the driver, which a timed wait must
-  // not.
+  // Kept after the reply is taken: letting go of a kernel can enter the driver, which a timed wait must not.
   std::shared_ptr<detail::Actor> actor_;
   detail::Ticket ticket_{};
   bool valid_ = false;

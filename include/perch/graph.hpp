@@ -21,11 +21,14 @@ class Graph {
   /// Calls `record` with a stream that checks and keeps its launches and copies, and runs none. Kernel
   /// objects are copied now; the memory that they and the copies name is used at each replay.
   Graph(const Device& device, const std::function<void(Stream&)>& record);
+  ///@{
+  /// Move-only. Replaying one that was moved from throws `Status::InvalidState`.
   Graph(const Graph&) = delete;
   Graph(Graph&& other) noexcept;
   Graph& operator=(const Graph&) = delete;
   Graph& operator=(Graph&& other) noexcept;
   ~Graph();
+  ///@}
 
  private:
   friend class Stream;

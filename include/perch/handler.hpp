@@ -17,11 +17,12 @@ enum class Scope : std::uint8_t {
   Thread,  ///< One thread. Handlers run at once, so the state is `const`.
   Warp,    ///< One warp. Handlers run at once, so the state is `const`.
   Block,   ///< The whole block, one message after another. This is the default.
-  Grid,  ///< Every block of a cooperative grid, one message after another. The kernel has one pair of queues.
+  /// Every block of a cooperative grid, one message after another. The kernel has one pair of queues.
+  Grid,
 };
 
-/// What a message carries besides its bytes: `static constexpr auto ordering =
-/// perch::Ordering::MessageOnly;`.
+/// What a message carries besides its bytes. A handler declares it as
+/// `static constexpr auto ordering = perch::Ordering::MessageOnly;`.
 enum class Ordering : std::uint8_t {
   ReleaseAcquire,  ///< The receiver sees the sender's earlier stores to coherent memory. This is the default.
   MessageOnly,     ///< Nothing, which saves a fence on each call.

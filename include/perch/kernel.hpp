@@ -26,7 +26,7 @@ enum class Stop : std::uint8_t {
 /// A message that was accepted and is now handed back.
 template <class Message>
 struct Unhandled {
-  Message message;
+  Message message;        ///< A copy of what was sent.
   std::size_t block = 0;  ///< The block that it was queued for.
   bool in_doubt = false;  ///< The kernel failed, so its handler may have run, in whole or in part.
   std::string sender{};   ///< The kernel that sent it, or nothing for the host.
@@ -44,6 +44,9 @@ class Kernel : public Port<Handler> {
   /// The handler's one message type, or a `std::variant` if it has several. A run is a `std::vector`.
   using Message = typename Protocol::AnyMessage;
 
+  ///@{
+  /// Move-only. Assigning to it stops the kernel that it held, as destroying it does. Using one that was
+  /// moved from throws `Status::InvalidState`.
   Kernel(const Kernel&) = delete;
   Kernel(Kernel&& other) noexcept : Kernel(nullptr) { swap(other); }
   Kernel& operator=(const Kernel&) = delete;
@@ -52,8 +55,10 @@ class Kernel : public Port<Handler> {
     return *this;
   }
   ~Kernel() { detail::retire(std::move(actor_)); }
+  ///@}
 
-  /// Sends to, receives from and calls one block only. At grid scope only block 0 has queues.
+  /// Sends to, receives from and calls one block only. Throws `Status::InvalidArgument` if there is no such
+  /// block. At grid scope only block 0 has queues.
   [[nodiscard]] Port<Handler> block(std::size_t index) const {
     return Port<Handler>({actor_.get(), detail::checked_port(this->actor(), index)});
   }
@@ -63,14 +68,15 @@ class Kernel : public Port<Handler> {
     block(index).send(message);
   }
 
-  /// Lets the kernel run. It does nothing to one that is active.
+  /// Lets the kernel run. It does nothing to an active one, and throws for one that is stopping or has ended.
   void activate() const { detail::activate(this->actor()); }
   /// Takes the kernel off the card between two messages, and waits until it has left. Its queues stay open.
+  /// After `Status::Timeout` is thrown it still leaves when it can.
   void deactivate(Timeout timeout = forever) const { detail::deactivate(this->actor(), timeout); }
 
-  /// Refuses further messages, waits until the kernel has left, and returns those that it did not handle,
-  /// each block's in order. After `Status::Timeout` the kernel is still stopping, and this can be called
-  /// again.
+  /// Refuses further messages, waits until the kernel has left, and returns those that it did not
+  /// handle, each block's in order. After `Status::Timeout` is thrown the kernel is still stopping, and
+  /// this can be called again.
   // NOLINTNEXTLINE(modernize-use-nodiscard): there is nothing to return after Stop::AfterQueued.
   std::vector<Unhandled<Message>> terminate(Stop stop = Stop::AfterQueued, Timeout timeout = forever) const {
     std::vector<Unhandled<Message>> unhandled;
@@ -85,24 +91,30 @@ class Kernel : public Port<Handler> {
     return unhandled;
   }
 
-  /// Waits until it has handled every message sent so far, and run all the work that those led to.
+  /// Waits until it has handled every message sent so far, and run all the work that those led to. Throws
+  /// `Status::Timeout`, or what keeps it from that: its failure, `Terminated`, `Deadlock`, or with no timeout
+  /// `Blocked` or `Inactive`.
   void wait_idle(std::optional<Timeout> timeout = {}) const {
     detail::wait_idle(this->actor(), detail::Wait::of(timeout));
   }
 
+  /// Where it is in its life. For the handler's data, see `read_state`.
   [[nodiscard]] KernelState state() const { return detail::state_of(this->actor()); }
+  /// Its counts so far. They are read one by one, so those of a running kernel may not add up.
   [[nodiscard]] Metrics metrics() const { return detail::metrics_of(this->actor()); }
-  /// Of a scheduled kernel, for each block.
+  /// A scheduled kernel's totals, one for each block.
   [[nodiscard]] std::vector<WorkMetrics> work_metrics() const
     requires detail::Scheduled<Handler>
   {
     return detail::work_metrics_of(this->actor());
   }
+  /// As given to `Device::spawn`. A Router or a Topic finds the kernel by it.
   [[nodiscard]] const std::string& name() const { return detail::name_of(this->actor()); }
   /// The options that it was spawned with, with what followed from them and from the handler filled in.
   [[nodiscard]] const LaunchOptions& options() const { return detail::options_of(this->actor()); }
 
-  /// One block's handler object. The kernel must be Launched, Deactivated or Terminated.
+  /// A copy of one block's handler object. Throws unless the kernel is Launched, Deactivated or Terminated,
+  /// or has failed with `Status::PoolExhausted`.
   [[nodiscard]] Handler read_state(std::size_t index = 0) const {
     return read(detail::checked_block(this->actor(), index), 1).front();
   }

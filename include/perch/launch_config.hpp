@@ -12,20 +12,27 @@ namespace perch {
 /// An extent or a position in three dimensions. The fields are 64 bits wide so that an oversized or negative
 /// value reaches validation whole, and is refused there, instead of wrapping into a legal one.
 struct Dim3 {
-  std::uint64_t x = 1;
-  std::uint64_t y = 1;
-  std::uint64_t z = 1;
+  std::uint64_t x = 1;  ///< The width. Ranks count along it first.
+  std::uint64_t y = 1;  ///< The height.
+  std::uint64_t z = 1;  ///< The depth. Ranks count along it last.
 
+  ///@{
+  /// A dimension that is left out is 1, so an integer converts to a row of that length.
   constexpr Dim3() = default;
   // NOLINTNEXTLINE(google-explicit-constructor)
   constexpr Dim3(std::uint64_t width, std::uint64_t height = 1, std::uint64_t depth = 1)
       : x(width), y(height), z(depth) {}
+  ///@}
 
+  /// The product of the three, with no check for overflow.
   [[nodiscard]] constexpr std::uint64_t volume() const { return x * y * z; }
 
+  ///@{
+  /// Ordered by x, then y, then z, which is not by volume.
   // Spelled out, because nvcc fails to define the == that a defaulted <=> implies.
   friend constexpr bool operator==(const Dim3&, const Dim3&) = default;
   friend constexpr auto operator<=>(const Dim3&, const Dim3&) = default;
+  ///@}
 };
 
 namespace detail {
@@ -66,6 +73,8 @@ struct LaunchConfig {
     return {.grid_dim = block_size == 0 ? 0 : detail::div_ceil(count, block_size), .block_dim = block_size};
   }
 
+  ///@{
+  /// A copy with `cluster_dim` or `shared_mem` changed. Nothing is checked until a launch or `validate`.
   [[nodiscard]] constexpr LaunchConfig with_cluster_dim(Dim3 blocks) const {
     LaunchConfig changed = *this;
     changed.cluster_dim = blocks;
@@ -76,13 +85,20 @@ struct LaunchConfig {
     changed.shared_mem = bytes;
     return changed;
   }
+  ///@}
 
+  ///@{
+  /// Compares field by field, so a config can key a map.
   friend constexpr bool operator==(const LaunchConfig&, const LaunchConfig&) = default;
   friend constexpr auto operator<=>(const LaunchConfig&, const LaunchConfig&) = default;
+  ///@}
 };
 
+///@{
+/// Prints the value on one line, for people to read.
 std::ostream& operator<<(std::ostream& out, const Dim3& dim);
 std::ostream& operator<<(std::ostream& out, const LaunchConfig& config);
+///@}
 
 namespace detail {
 
@@ -100,15 +116,19 @@ constexpr std::size_t hash_words(Words... words) {
 }  // namespace detail
 }  // namespace perch
 
+/// Lets a perch::Dim3 key an unordered container.
 template <>
 struct std::hash<perch::Dim3> {
+  /// Mixes all three dimensions.
   constexpr std::size_t operator()(const perch::Dim3& dim) const noexcept {
     return perch::detail::hash_words(dim.x, dim.y, dim.z);
   }
 };
 
+/// Lets a perch::LaunchConfig key an unordered container.
 template <>
 struct std::hash<perch::LaunchConfig> {
+  /// Mixes every field.
   constexpr std::size_t operator()(const perch::LaunchConfig& config) const noexcept {
     const std::hash<perch::Dim3> of;
     return perch::detail::hash_words(of(config.grid_dim), of(config.block_dim), of(config.cluster_dim),

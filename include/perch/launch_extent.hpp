@@ -29,18 +29,22 @@ class LaunchExtent {
   /// The grid is sized for `count`, here and now.
   [[nodiscard]] static constexpr LaunchExtent exact(std::uint64_t count) { return LaunchExtent(count); }
 
+  ///@{
   /// The extent is whatever `*live` holds when the launch runs, up to `max`, so one recorded launch serves
-  /// every length. An earlier launch or copy may write it, but nothing may while the launch runs.
+  /// every length. The device must be able to read it, and null throws `Status::InvalidArgument`. An earlier
+  /// launch or copy may write it, but nothing may while the launch runs.
   [[nodiscard]] static constexpr LaunchExtent ceiling(std::uint64_t max, const std::uint64_t* live) {
     return LaunchExtent(max).read_from(live, nullptr);
   }
   [[nodiscard]] static constexpr LaunchExtent ceiling(std::uint64_t max, const std::uint32_t* live) {
     return LaunchExtent(max).read_from(nullptr, live);
   }
+  ///@}
 
-  // The host derives one stage's extent from another's with these. Under a ceiling, the device repeats the
-  // arithmetic on the live value.
-
+  ///@{
+  /// Derives one stage's extent from another's, on the host. Under a ceiling, the device repeats the
+  /// arithmetic on the live value. Throws `Status::InvalidArgument` for a divisor of zero, a result past 64
+  /// bits, or more than `max_derivations` from a ceiling.
   [[nodiscard]] constexpr LaunchExtent div_floor(std::uint64_t divisor) const {
     return then("div_floor", {Operation::DivFloor, divisor});
   }
@@ -56,7 +60,9 @@ class LaunchExtent {
   [[nodiscard]] constexpr LaunchExtent at_most(std::uint64_t limit) const {
     return then("at_most", {Operation::AtMost, limit});
   }
+  ///@}
 
+  /// Whether the host knows the extent, which is then `max`.
   [[nodiscard]] constexpr bool is_exact() const { return wide_ == nullptr && narrow_ == nullptr; }
   /// The most that the extent can be. Size scratch memory by this, and take strides from it.
   [[nodiscard]] constexpr std::uint64_t max() const { return derived_from(bound_); }
@@ -67,7 +73,9 @@ class LaunchExtent {
     return derived_from(source < bound_ ? source : bound_);
   }
 
+  /// Exact extents compare by count, and ceilings by bound, address and derivations. No live value is read.
   friend constexpr bool operator==(const LaunchExtent&, const LaunchExtent&) = default;
+  /// Prints it on one line, for people to read. No live value is read.
   friend std::ostream& operator<<(std::ostream& out, const LaunchExtent& extent);
 
  private:

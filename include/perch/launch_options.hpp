@@ -20,44 +20,50 @@ enum class KernelMode : std::uint8_t {
   EventDriven,  ///< From when a message arrives until it is idle again.
 };
 
-/// The options of `Device::spawn`. Each `with_` builder returns a changed copy.
+/// The options of `Device::spawn`, which checks them.
 struct LaunchOptions {
-  KernelMode mode = KernelMode::Persistent;
+  KernelMode mode = KernelMode::Persistent;  ///< Whether it stays on the card while it is idle.
   std::size_t grid_size = 1;     ///< Blocks, or `fill_device`. Each has its own copy of the state.
   std::size_t block_size = 256;  ///< Threads in a block.
-  /// Messages that a block can have accepted and not yet handled.
+  /// Messages that a block can have accepted and not yet handled: 1 to 2²⁰.
   std::size_t input_queue_capacity = 1024;
-  /// Replies that a block can owe or hold unread; apart from those, as many calls can be outstanding.
+  /// Replies that a block can owe or hold unread: 1 to 2²⁰. As many calls can be outstanding besides.
   std::size_t output_queue_capacity = 1024;
   std::size_t shared_memory_size = 0;  ///< Bytes for the handler's own use, in each block.
   bool auto_activate = true;           ///< Whether the kernel starts without a call to `activate`.
-  /// Whether each term starts all blocks together. `Scope::Grid` sets it, and only at that scope may a
+  /// Whether each lease starts all blocks together. `Scope::Grid` sets it, and only at that scope may a
   /// handler wait for another block.
   bool cooperative = false;
   std::size_t cluster_size = 1;  ///< Blocks that can reach one another's shared memory.
   bool enable_k2k = false;  ///< Whether it has a routing table and inboxes. A handler's `max_sends` sets it.
-  /// Letters that one block can have sent to one of this kernel's and not had handled: a power of two.
+  /// Messages that one block can have sent to one of this kernel's and not had handled: a power of two, from
+  /// twice `max_sends` to 65,536.
   std::size_t inbox_capacity = 64;
-  /// The other blocks that a block can send to, and as many that it can hear from. Unset is 64 more than the
-  /// device has multiprocessors.
+  /// The other blocks that a block can send to, and as many that it can hear from: up to 4,096. Unset is 64
+  /// more than the device has multiprocessors.
   std::optional<std::size_t> max_peers{};
   /// 0 is the device's lowest stream priority and 255 its highest. Unset is the vendor's default.
   std::optional<std::uint8_t> priority{};
-  /// Bytes in the longest message, and in the longest run that a handler returns.
-  /// Unset is the largest accepted type; a run counts as 1 KiB.
+  /// Bytes in the longest message, and in the longest run that a handler returns: up to 64 KiB. Unset is the
+  /// largest accepted type; a run counts as 1 KiB.
   std::optional<std::size_t> max_message_size{};
   /// How long the kernel stays on the card before it steps off for a moment, or `forever`.
   std::chrono::nanoseconds lease = std::chrono::milliseconds(5);
   /// For a handler that declares `max_spawns`, and no other.
   SchedulerWarpConfig scheduler = SchedulerWarpConfig::disabled();
 
+  ///@{
+  /// The defaults, with one block or `blocks` of them, each of `threads` threads.
   [[nodiscard]] static constexpr LaunchOptions single_block(std::size_t threads) {
     return {.block_size = threads};
   }
   [[nodiscard]] static constexpr LaunchOptions multi_block(std::size_t blocks, std::size_t threads) {
     return {.grid_size = blocks, .block_size = threads};
   }
+  ///@}
 
+  ///@{
+  /// Each builder returns a copy with its field changed. `with_queue_capacity` sets both queues.
   [[nodiscard]] constexpr LaunchOptions with_mode(KernelMode value) const {
     return detail::with(*this, &LaunchOptions::mode, value);
   }
@@ -109,11 +115,16 @@ struct LaunchOptions {
   [[nodiscard]] constexpr LaunchOptions with_scheduler(const SchedulerWarpConfig& config = {}) const {
     return detail::with(*this, &LaunchOptions::scheduler, config);
   }
+  ///@}
 
+  /// Compares every field. One that is unset differs from the value that it stands for.
   friend constexpr bool operator==(const LaunchOptions&, const LaunchOptions&) = default;
 };
 
+///@{
+/// Prints the value on one line, for people to read.
 std::ostream& operator<<(std::ostream& out, KernelMode mode);
 std::ostream& operator<<(std::ostream& out, const LaunchOptions& options);
+///@}
 
 }  // namespace perch

@@ -14,7 +14,11 @@ enum class MemoryKind : std::uint8_t {
 };
 
 /// The threads with which an atomic operation or a fence is atomic and ordered.
-enum class MemoryScope : std::uint8_t { Block, Device, System };
+enum class MemoryScope : std::uint8_t {
+  Block,   ///< Those of the same block.
+  Device,  ///< Those of every kernel on the device.
+  System   ///< The host's too; for read-modify-writes, only with `Capabilities::host_atomics`.
+};
 
 namespace detail {
 // The read-modify-writes that a backend supplies.

@@ -18,6 +18,7 @@ enum class KernelState : std::uint8_t {
   Failed,       ///< The device was lost or refused to launch it, or its pool of work was exhausted.
 };
 
+/// Prints the name of the state, as it is spelled in code.
 std::ostream& operator<<(std::ostream& out, KernelState state);
 
 /// Totals over a kernel's blocks since it was spawned.
@@ -31,12 +32,13 @@ struct Metrics {
   std::uint64_t output_depth = 0;       ///< Replies ready and not yet received.
   std::uint64_t input_stalls = 0;       ///< Sends and calls that found the input queue full.
   std::uint64_t output_stalls = 0;      ///< Sends and calls that found no room for their reply.
-  std::uint64_t k2k_handled =
-      0;  ///< Messages from kernels whose handler has returned. `handled` leaves them out.
+  /// Messages from kernels whose handler has returned. `handled` leaves them out.
+  std::uint64_t k2k_handled = 0;
   std::uint64_t k2k_refused = 0;  ///< Sends to kernels that got a status other than `Ok`.
   std::uint64_t leases = 0;       ///< Times that the kernel was put on the card.
-  std::uint64_t overruns = 0;  ///< Times that a handler, or with K2K up to four in a row, outlasted a lease.
-  bool overdue = false;        ///< It was asked to leave over a lease ago, and is still on the card.
+  /// Times that a handler, or with K2K up to four in a row, outlasted a lease.
+  std::uint64_t overruns = 0;
+  bool overdue = false;  ///< It was asked to leave over a lease ago, and is still on the card.
   std::chrono::nanoseconds time_away{};  ///< Time off the card between leases, for the block with the most.
   std::size_t inbox_bytes = 0;           ///< Device memory that the inboxes take.
   std::size_t work_bytes = 0;            ///< Device memory that a scheduled kernel's queues and pools take.

@@ -16,27 +16,38 @@ namespace detail {
 class Embassy;
 }
 
+/// K2K between MPI ranks. Include `<perch/mpi.hpp>`, and link to the CMake target of this name.
 namespace mpi {
 
+/// The options of a Bridge's constructor, which checks them.
 struct BridgeOptions {
-  /// Once a rank has been silent for this long, waits that depend on it end with `Status::Timeout`.
+  /// Once a rank has been silent for this long, waits that depend on it end with `Status::Timeout`. It
+  /// must be at least 0.1 s.
   Timeout peer_timeout = std::chrono::seconds(10);
 };
 
 /// Connects the kernels of one device to those of the other ranks of a communicator. A handler uses such an
-/// address like any other. Make the Bridge before the kernels that use it. It is safe from any thread.
+/// address like any other. Make the Bridge before the kernels that use it. It is safe from any thread, but
+/// only one at a time may be in a collective call.
 class Bridge {
  public:
   /// Collective. It duplicates the communicator, and needs `MPI_THREAD_MULTIPLE` on every rank.
   Bridge(const Device& device, MPI_Comm communicator, const BridgeOptions& options = {});
+  ///@{
+  /// Move-only. Assigning to it ends the bridge that it held, as destroying it does. Using one that was moved
+  /// from throws `Status::InvalidState`.
   Bridge(Bridge&& other) noexcept;
   Bridge& operator=(Bridge&& other) noexcept;
+  ///@}
   /// Calls `shutdown`, as `MPI_Finalize` does. During an exception it leaves at once instead, and the other
   /// ranks find this one silent.
   ~Bridge();
 
+  ///@{
+  /// This process's rank in the communicator, and how many ranks that has.
   [[nodiscard]] int rank() const;
   [[nodiscard]] int size() const;
+  ///@}
 
   /// As `Router::address`. The kernel must have been spawned by now, and know both types by the same names
   /// and sizes. That rank need not call anything.
@@ -57,8 +68,8 @@ class Bridge {
   void remove_route(std::string_view from, int rank, std::string_view to) const;
 
   /// Collective. Waits until the kernels with K2K of every rank's device are idle, with nothing in flight.
-  /// After it has thrown, as `Router::wait_idle` does, another call goes on with the same wait,
-  /// which may not cover what was sent in between.
+  /// After it has thrown, as `Router::wait_idle` does, another call goes on with the same wait, which may not
+  /// cover what was sent in between.
   void wait_idle(std::optional<Timeout> timeout = {}) const;
 
   /// Collective. Waits for idle, and then removes every route between ranks. It can be called again.

@@ -1,6 +1,9 @@
 // All of Perch. A file that was named to perch_kernel_sources() gets the device side too.
 #pragma once
 
+/// @namespace perch
+/// Kernels that stay on the card and are driven by messages, and ordinary launches. Start from Device.
+
 #include "perch/buffer.hpp"
 #include "perch/device.hpp"
 #include "perch/error.hpp"

@@ -28,7 +28,8 @@ concept Indexable = std::ranges::random_access_range<const Range> && std::ranges
 /// The messaging half of a kernel's handle, for all of its blocks or, from `Kernel::block`, for one. It is
 /// safe to share between threads, and must not outlive the Kernel.
 ///
-/// Each operation has three forms. The plain one waits, and throws Error. The `_for` one waits for a limited
+/// Most operations have three forms. The plain one waits, and throws Error; it gives up after 2 s on what
+/// only another host thread could do, such as receiving or activating. The `_for` one waits for a limited
 /// time, and the `try_` one not at all; both return a status. A message that was refused was not queued.
 template <class Handler>
 class Port {
@@ -45,8 +46,9 @@ class Port {
   /// The handler's one reply type, or a `std::variant` if it has several.
   using Reply = typename Protocol::AnyReply;
 
+  ///@{
   /// Queues a message: an accepted type, or a contiguous range for a run. Its reply, if any, goes to
-  /// `receive`.
+  /// `receive`. If no room comes in time, the status is `InputFull` or `OutputFull`.
   template <class Message>
   void send(const Message& message) const {
     require({post(message, Wait::untimed())}, consignment_of(message));
@@ -59,7 +61,9 @@ class Port {
   [[nodiscard]] Status try_send(const Message& message) const {
     return post(message, Wait::never());
   }
+  ///@}
 
+  ///@{
   /// Queues each element of a range as a message of its own, in order, far faster than one by one.
   /// Where it stops short, the first `count` were queued. A view that computes its elements writes them
   /// straight into the queue; as with `send_in_place`, it must not use this kernel.
@@ -75,10 +79,12 @@ class Port {
   Progress try_send_batch(const Batch& batch) const {
     return post_batch(batch, Wait::never());
   }
+  ///@}
 
-  /// Queues a run of `length` elements, which `write(std::span<T>)` writes straight into the queue. Other
-  /// senders to that block wait meanwhile, so `write` must not use this kernel. If it throws, nothing is
-  /// sent.
+  ///@{
+  /// Queues a run of `length` elements, which `write(std::span<T>)` writes straight into the
+  /// queue. Other senders to that block wait meanwhile, so `write` must not use this kernel. If
+  /// it throws, nothing is sent.
   template <class T, std::invocable<std::span<T>> Write>
   void send_in_place(std::size_t length, Write write) const {
     require({post_in_place<T>(length, write, Wait::untimed())}, run_of<T>(length));
@@ -91,8 +97,13 @@ class Port {
   [[nodiscard]] Status try_send_in_place(std::size_t length, Write write) const {
     return post_in_place<T>(length, write, Wait::never());
   }
+  ///@}
 
-  /// Takes the next reply to a `send`. Each block's replies come in the order of its messages.
+  ///@{
+  /// Takes the next reply to a `send`. Each block's replies come in the order of its messages, and one that
+  /// is no `As` stays queued, with `Status::WrongType`. If none comes in time, the status is `Timeout`, or
+  /// `NoReply` from the `try_` form and for a timeout of zero. With no reply owed, the plain form does not
+  /// give up: it waits for another thread's `send`, or for `terminate`.
   template <class As = Reply>
   As receive() const {  // NOLINT(modernize-use-nodiscard): a reply may be taken only to make room.
     return detail::value_or_throw(actor(), take_one<As>(Wait::untimed()));
@@ -105,9 +116,11 @@ class Port {
   Result<As> try_receive() const {
     return take_one<As>(Wait::never());
   }
+  ///@}
 
-  /// Waits for one reply, then takes as many as are ready and fit. It stops before a failed message, which
-  /// the next receive reports.
+  ///@{
+  /// Waits for one reply, then takes as many as are ready and fit `batch`, and tells how many. It stops
+  /// before a failed message, which the next receive reports.
   template <std::ranges::contiguous_range Batch>
   [[nodiscard]] std::size_t receive_batch(Batch&& batch) const {  // NOLINT(*-missing-std-forward)
     return count_of(take_batch(std::span(batch), Wait::untimed()));
@@ -120,8 +133,10 @@ class Port {
   Progress try_receive_batch(Batch&& batch) const {  // NOLINT(*-missing-std-forward)
     return take_batch(std::span(batch), Wait::never());
   }
+  ///@}
 
-  /// The same for up to `most` replies, each of which `read(const As&)` reads straight from the queue. It
+  ///@{
+  /// Takes a batch of up to `most` replies, each of which `read(const As&)` reads straight from the queue. It
   /// must be `noexcept`, and as with `receive_in_place` must not use this kernel.
   template <class As = Reply, std::invocable<const As&> Read>
   std::size_t receive_batch(std::size_t most, Read read) const {  // NOLINT(modernize-use-nodiscard)
@@ -135,10 +150,12 @@ class Port {
   Progress try_receive_batch(std::size_t most, Read read) const {
     return take_each<As>(most, read, Wait::never());
   }
+  ///@}
 
-  /// Takes the next reply, a run, which `read(std::span<const T>)` reads straight from the queue. Other
-  /// receivers from that block wait meanwhile, so `read` must not use this kernel. If it throws, the reply
-  /// stays.
+  ///@{
+  /// Takes the next reply, a run, which `read(std::span<const T>)` reads straight from the queue.
+  /// Other receivers from that block wait meanwhile, so `read` must not use this kernel. If it
+  /// throws, the reply stays.
   template <class T, std::invocable<std::span<const T>> Read>
   void receive_in_place(Read read) const {
     require(take_in_place<T>(read, Wait::untimed()));
@@ -151,18 +168,22 @@ class Port {
   Progress try_receive_in_place(Read read) const {
     return take_in_place<T>(read, Wait::never());
   }
+  ///@}
 
   /// Sends a message and waits for its own reply, which never passes through the output queue.
   template <class Message>
   ReplyTo<Message> call(const Message& message) const {  // NOLINT(modernize-use-nodiscard)
     return detail::value_or_throw(actor(), exchange(message, Wait::untimed()), consignment_of(message));
   }
-  /// After `Status::Timeout` the message was accepted and will be handled, but its reply is dropped.
+  /// The same for a limited time. If that runs out once the message is queued, the status is `Timeout`: it
+  /// will be handled, but its reply is dropped. Before then the status is `InputFull`, `OutputFull` or
+  /// `Inactive`. With K2K, `Deadlock`, or the `Timeout` of a silent rank, can come at either stage.
   template <class Message>
   Result<ReplyTo<Message>> call_for(const Message& message, Timeout timeout) const {
     return exchange(message, Wait::up_to(timeout));
   }
-  /// Sends a message as `call` does, and returns as soon as it is queued.
+  /// Sends a message whose reply goes only to the Future, and returns as soon as it is queued. Unlike `call`,
+  /// it does not wait for the kernel to be active.
   template <class Message>
   [[nodiscard]] Future<ReplyTo<Message>> call_async(const Message& message) const {
     detail::Ticket ticket{};

@@ -28,10 +28,13 @@ class Subscription {
   using Owned = detail::Owned<Message>;
 
  public:
-  /// Takes the next message. Each publishing block's come in order. A run arrives as a `std::vector`.
+  ///@{
+  /// Takes the next message. Each publishing block's come in order. A run arrives as a `std::vector`. The
+  /// forms are those of `Port::receive`, but the plain one waits for ever, unless the device is lost.
   [[nodiscard]] Owned receive() const { return take(detail::Wait::up_to(forever)).value(); }
   Result<Owned> receive_for(Timeout timeout) const { return take(detail::Wait::up_to(timeout)); }
   Result<Owned> try_receive() const { return take(detail::Wait::never()); }
+  ///@}
 
  private:
   friend class Topic<Message>;
@@ -55,21 +58,27 @@ class Subscription {
 template <class Message>
 class Topic {
  public:
+  /// A topic for the kernels of one device. Throws `Status::DoesNotFit` if that already has 256
+  /// topics and kernels with K2K.
   explicit Topic(const Device& device)
       : state_(detail::make_topic(device, detail::Freight::of<Message, void>())) {}
 
   /// For a kernel that is, or will be, one of its publishers.
   [[nodiscard]] Address<Message> address() const { return Address<Message>(detail::name_of(state_.get())); }
+  /// Lets every block of this live kernel, which must have K2K, send to `address`. Adding
+  /// it again changes nothing.
   void add_publisher(std::string_view kernel) const { detail::add_publisher(state_.get(), kernel); }
 
   /// One block of the kernel gets each message: this one, or else one that the publishing block's rank picks.
+  /// The kernel must have K2K, accept a `Message`, and not subscribe already.
   void subscribe(std::string_view kernel, std::optional<std::size_t> block = {}) const {
     detail::subscribe(state_.get(), kernel, block);
   }
-  /// Messages already published are still delivered.
+  /// Messages already published are still delivered. Throws `Status::InvalidState` if it is no subscriber.
   void unsubscribe(std::string_view kernel) const { detail::unsubscribe(state_.get(), kernel); }
 
-  /// Subscribes the host. `max_message_size` bounds a run.
+  /// Subscribes the host. `inbox_capacity` is a power of two, from any publisher's `max_sends` to 65,536.
+  /// `max_message_size` bounds a run, in bytes, up to 64 KiB.
   [[nodiscard]] Subscription<Message> subscribe_host(std::size_t inbox_capacity = 1024,
                                                      std::size_t max_message_size = 1024) const {
     return Subscription<Message>(detail::subscribe_host(state_.get(), inbox_capacity, max_message_size));
@@ -81,12 +90,14 @@ class Topic {
 
 /// A kernel's name, as in `"sink"`, and its device if that is not the Router's own, as in `{other, "sink"}`.
 struct KernelName {
+  /// A kernel on the Router's own device.
   template <std::convertible_to<std::string_view> Text>
   KernelName(const Text& kernel) : name(kernel) {}  // NOLINT(google-explicit-constructor, *-pass-by-value)
+  /// A kernel on any device of this process.
   KernelName(Device on, std::string_view kernel) : device(on), name(kernel) {}
 
-  std::optional<Device> device;
-  std::string name;
+  std::optional<Device> device;  ///< Unset is the Router's own.
+  std::string name;              ///< As given to `Device::spawn`.
 };
 
 /// Connects kernels by name, on one device or across those of the process. It is cheap to copy, holds
@@ -97,10 +108,11 @@ class Router {
   /// Whether block `from` of one kernel may send to block `to` of another.
   using Pairs = std::function<bool(std::size_t from, std::size_t to)>;
 
+  /// A name that comes without a device is looked up on this one.
   explicit Router(const Device& device) : device_(device) {}
 
-  /// Refused unless the kernel has K2K, accepts a `Message`, and answers it with a `Reply` of at most 64
-  /// bytes. An address with no `Reply` drops it.
+  /// The address of a live kernel. Throws unless it has K2K, accepts a `Message`, and answers it with a
+  /// `Reply` of at most 64 bytes. An address with no `Reply` drops it.
   template <class Message, class Reply = void>
   [[nodiscard]] Address<Message, Reply> address(const KernelName& kernel) const {
     return Address<Message, Reply>(resolve(kernel, detail::Freight::of<Message, Reply>()));
@@ -116,7 +128,8 @@ class Router {
     return resolved;
   }
 
-  /// Later sends get `Status::NoRoute`. Messages already sent are still delivered.
+  /// Later sends get `Status::NoRoute`. Messages already sent are still delivered. Throws if there is no such
+  /// route, or if it carries a topic.
   void remove_route(const KernelName& from, const KernelName& to) const;
 
   /// Waits until these kernels have handled all that the host has sent them, all that this made them send one

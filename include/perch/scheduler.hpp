@@ -14,11 +14,12 @@ namespace perch {
 /// each index from `index` to `index + count - 1`. The handler gets them one at a time, with a `count` of 1.
 template <class Payload>
 struct WorkItem {
-  Payload payload;
-  std::uint32_t index = 0;
-  std::uint32_t count = 1;
+  Payload payload;            ///< Trivially copyable, and at most 128 bytes.
+  std::uint32_t index = 0;    ///< The first index, or in a handler the one to run.
+  std::uint32_t count = 1;    ///< How many indices. A range takes one entry, however long.
   std::uint8_t priority = 0;  ///< Higher runs first, and can starve lower. It is clamped to the levels.
 
+  /// Compares every field, if the payload can be compared.
   friend constexpr bool operator==(const WorkItem&, const WorkItem&) = default;
 };
 
@@ -34,7 +35,7 @@ enum class Strategy : std::uint8_t {
 
 /// A strategy, and the numbers that it goes by.
 struct SchedulerConfig {
-  Strategy strategy = Strategy::WorkStealing;
+  Strategy strategy = Strategy::WorkStealing;  ///< How work moves between blocks.
   /// A block steals while fewer items than this wait in it, from one in which at least as many do.
   std::size_t steal_threshold = 4;
   std::size_t share_threshold = 64;     ///< A block shares the items that wait in it beyond this many.
@@ -42,21 +43,29 @@ struct SchedulerConfig {
   std::size_t steal_neighborhood = 16;  ///< Blocks that can steal or be given one's work: 1 to 32.
   std::size_t priority_levels = 1;      ///< 1 to 16. They divide the queue and the pool equally.
 
+  /// Compares every field, whether or not the strategy uses it.
   friend constexpr bool operator==(const SchedulerConfig&, const SchedulerConfig&) = default;
 };
 
-/// For `LaunchOptions::with_scheduler`. Each `with_` builder returns a changed copy.
+/// For `LaunchOptions::with_scheduler`. `Device::spawn` checks it.
 class SchedulerWarpConfig {
  public:
+  ///@{
+  /// An enabled scheduler, with the default strategy or the one given.
   constexpr SchedulerWarpConfig() = default;
   // NOLINTNEXTLINE(google-explicit-constructor)
   constexpr SchedulerWarpConfig(const SchedulerConfig& config) : scheduler(config) {}
+  ///@}
 
+  /// No scheduler warp, as in a default LaunchOptions. No builder enables it again.
   [[nodiscard]] static constexpr SchedulerWarpConfig disabled() {
     return detail::with(SchedulerWarpConfig(), &SchedulerWarpConfig::is_enabled_, false);
   }
+  /// False only for one that came from `disabled`.
   [[nodiscard]] constexpr bool is_enabled() const { return is_enabled_; }
 
+  ///@{
+  /// Each builder returns a copy with its field changed.
   [[nodiscard]] constexpr SchedulerWarpConfig with_scheduler_warp(std::size_t id) const {
     return detail::with(*this, &SchedulerWarpConfig::scheduler_warp_id, id);
   }
@@ -69,14 +78,18 @@ class SchedulerWarpConfig {
   [[nodiscard]] constexpr SchedulerWarpConfig with_poll_interval_ns(std::size_t nanoseconds) const {
     return detail::with(*this, &SchedulerWarpConfig::poll_interval_ns, nanoseconds);
   }
+  ///@}
 
+  /// Compares every field, and `is_enabled`.
   friend constexpr bool operator==(const SchedulerWarpConfig&, const SchedulerWarpConfig&) = default;
 
-  std::size_t scheduler_warp_id = 0;  ///< The warp of each block that runs no handler.
-  SchedulerConfig scheduler{};
+  std::size_t scheduler_warp_id = 0;       ///< The warp of each block that runs no handler.
+  SchedulerConfig scheduler{};             ///< The strategy, and its numbers.
   std::size_t work_queue_capacity = 1024;  ///< Entries in each block's shared memory: a power of two.
-  std::size_t pool_capacity = 16'384;  ///< Entries that each block's queue can overflow by, in device memory.
-  std::size_t poll_interval_ns = 1000;  ///< The scheduler's pause when it has found nothing to move: to 1 ms.
+  /// Entries that each block's queue can overflow by, in device memory.
+  std::size_t pool_capacity = 16'384;
+  /// The scheduler's pause when it has found nothing to move: 0 to 1 ms.
+  std::size_t poll_interval_ns = 1000;
 
  private:
   bool is_enabled_ = true;
@@ -91,8 +104,11 @@ struct WorkMetrics {
   std::chrono::nanoseconds idle_time{};  ///< On the card, with no item waiting or running.
 };
 
+///@{
+/// Prints the value on one line, for people to read.
 std::ostream& operator<<(std::ostream& out, Strategy strategy);
 std::ostream& operator<<(std::ostream& out, const SchedulerConfig& config);
 std::ostream& operator<<(std::ostream& out, const SchedulerWarpConfig& config);
+///@}
 
 }  // namespace perch

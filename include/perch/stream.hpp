@@ -44,7 +44,8 @@ class Event {
   [[nodiscard]] bool done() const;
   /// Waits until it has.
   void synchronize() const;
-  /// Waits for both events, and returns the device's time from `start` to this one.
+  /// Waits for both events, and returns the device's time from `start` to this one. Throws
+  /// `Status::InvalidArgument` if they are from different devices.
   [[nodiscard]] std::chrono::duration<double> since(const Event& start) const;
 
  private:
@@ -66,12 +67,17 @@ class Event {
 /// The stream's other work runs as usual.
 class Stream {
  public:
+  /// A new stream, at the default priority.
   explicit Stream(const Device& device);
+  ///@{
+  /// Move-only. Assigning to it first waits for its work, as destroying it does, unless it is borrowed. Using
+  /// one that was moved from throws `Status::InvalidState`.
   Stream(const Stream&) = delete;
   Stream(Stream&& other) noexcept = default;
   Stream& operator=(const Stream&) = delete;
   Stream& operator=(Stream&& other) noexcept;
   ~Stream();
+  ///@}
 
   /// Gives work to a stream of the application's, which may be capturing. Destroying the result neither waits
   /// for that stream nor destroys it. It must outlast every Event recorded and Graph replayed on it.
@@ -79,7 +85,9 @@ class Stream {
   /// The vendor's handle, for the application's own calls.
   [[nodiscard]] NativeStream native() const;
 
-  /// Runs `body(context)` on every thread of the grid, where `context` is a `LaunchContext&`.
+  /// Runs `body(context)` on every thread of the grid, where `context` is a `LaunchContext&`. The body is
+  /// copied now, so it is trivially copyable, and at most 3,840 bytes. A config that the device or the kernel
+  /// cannot take throws here.
   template <class Body>
   void launch(const LaunchConfig& config, const Body& body) {
     detail::Argument<Body, detail::Fold> argument{body, {}};
@@ -109,7 +117,7 @@ class Stream {
     launch_cooperative(config, detail::CooperativeEntry<Body>::get(), bytes_of(argument), argument.terms);
   }
 
-  /// Gives a graph's launches and copies to this stream.
+  /// Gives a graph's launches and copies to this stream, which must be of its device, and not capturing.
   void replay(const Graph& graph);
 
   /// Copies between buffers, spans, vectors or arrays of one element type and one size, in any direction.

@@ -11,6 +11,7 @@ inline constexpr std::chrono::nanoseconds forever = std::chrono::nanoseconds::ma
 /// Any `std::chrono` duration converts to this. A negative one is zero, and a century or more is `forever`.
 class Timeout {
  public:
+  /// Rounds up to whole nanoseconds.
   template <class Rep, class Period>
   constexpr Timeout(std::chrono::duration<Rep, Period> limit) {  // NOLINT(google-explicit-constructor)
     // Compared in floating point, where hours::max() does not overflow.
@@ -22,6 +23,7 @@ class Timeout {
     }
   }
 
+  /// From zero to `forever`.
   [[nodiscard]] constexpr std::chrono::nanoseconds duration() const { return limit_; }
 
  private:

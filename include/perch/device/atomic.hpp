@@ -21,22 +21,27 @@ class AtomicRef {
   using Update = detail::Update;
 
  public:
+  /// The word must be aligned to its size, and outlast this.
   PERCH_DEVICE explicit AtomicRef(T& word) : word_(&word) {}
 
+  /// Reads the word. The order is `relaxed`, `acquire` or `seq_cst`.
   [[nodiscard]] PERCH_DEVICE T load(Order order = Order::relaxed) const {
     return detail::backend::atomic_load<Reach>(word_, order);
   }
+  /// Writes the word. The order is `relaxed`, `release` or `seq_cst`.
   PERCH_DEVICE void store(T value, Order order = Order::relaxed) const {
     detail::backend::atomic_store<Reach>(word_, value, order);
   }
-  /// Stores `desired` if the word equals `expected`, and otherwise sets `expected` to it. Never fails
-  /// spuriously.
+  /// Stores `desired` and returns true if the word equals `expected`, and otherwise sets `expected` to the
+  /// word. It never fails spuriously.
   PERCH_DEVICE bool compare_exchange(T& expected, T desired, Order order = Order::relaxed) const {
     return detail::backend::atomic_compare_exchange<Reach>(word_, expected, desired, order);
   }
 
-  // Each of these returns the old value, which many callers have no use for.
-  // NOLINTBEGIN(modernize-use-nodiscard)
+  // NOLINTBEGIN(modernize-use-nodiscard): many callers have no use for the old value.
+
+  ///@{
+  /// Changes the word in one step, and returns its old value. Integers wrap on overflow.
   PERCH_DEVICE T exchange(T value, Order order = Order::relaxed) const {
     return update<Update::Exchange>(value, order);
   }
@@ -75,6 +80,7 @@ class AtomicRef {
   {
     return update<Update::Xor>(value, order);
   }
+  ///@}
 
  private:
   template <Update Operation>
@@ -86,7 +92,7 @@ class AtomicRef {
   T* word_;
 };
 
-/// Like `std::atomic_thread_fence`.
+/// Like `std::atomic_thread_fence`, among the threads that `Reach` covers.
 template <MemoryScope Reach = MemoryScope::Device>
 PERCH_DEVICE void fence(std::memory_order order = std::memory_order::acq_rel) {
   detail::backend::fence<Reach>(order);

@@ -90,14 +90,19 @@ class Context : public detail::GroupContext<detail::scope_of<Handler>()> {
   }
 
  public:
+  /// @cond
   PERCH_DEVICE Context(const LaunchContext& thread, detail::Commons* commons, detail::wire::Outcome& outcome,
                        std::span<std::byte> reply, const detail::Mail& mail)
       : detail::GroupContext<scope>(thread, commons), outcome_(&outcome), reply_(reply), mail_(mail) {}
-  // A copy would have an allowance of sends of its own.
+  /// @endcond
+  ///@{
+  /// Pass it by reference: a copy would have an allowance of sends of its own.
   Context(const Context&) = delete;
   Context& operator=(const Context&) = delete;
   ~Context() = default;
+  ///@}
 
+  ///@{
   /// This thread's number in the group, and how many threads that has.
   [[nodiscard]] PERCH_DEVICE unsigned rank() const {
     return scope == Scope::Grid    ? static_cast<unsigned>(this->global_rank())
@@ -111,6 +116,7 @@ class Context : public detail::GroupContext<detail::scope_of<Handler>()> {
            : scope == Scope::Warp  ? this->lane_count()
                                    : 1;
   }
+  ///@}
   /// Whether this is the thread whose result is the reply.
   [[nodiscard]] PERCH_DEVICE bool is_leader() const { return rank() == 0; }
   /// Waits for every thread of the group, and makes their stores visible to one another.
@@ -121,8 +127,7 @@ class Context : public detail::GroupContext<detail::scope_of<Handler>()> {
   }
 
   /// Fails this message: its caller or receiver gets `code` instead of a reply, and the kernel goes on. The
-  /// handler still returns as usual. Any thread of the group may call this; of several codes, the greatest is
-  /// reported.
+  /// handler still returns as usual. Any thread of the group may call this, and the greatest code wins.
   PERCH_DEVICE void fail(std::uint32_t code) const {
     detail::record<scope>(*outcome_, Outcome::make(Outcome::Kind::Failed, code));
   }
@@ -134,11 +139,13 @@ class Context : public detail::GroupContext<detail::scope_of<Handler>()> {
     return {reinterpret_cast<typename detail::Cargo<T>::Element*>(reply_.data()), reply_.size() / sizeof(T)};
   }
 
-  // The rest is for a handler that declares `max_sends`. Its group can send that many messages to kernels,
-  // for which there is always room. One that gets a status other than `Ok` was not sent, and counts only
-  // until it returns. NOLINTBEGIN(modernize-use-nodiscard): Metrics counts the refusals too.
+  // NOLINTBEGIN(modernize-use-nodiscard): Metrics counts the refusals too.
 
   /// Sends this thread's message to a kernel, whose reply is dropped, or to every subscriber of a topic.
+  ///
+  /// This and the calls below are for a handler that declares `max_sends`. Its group can send that many
+  /// messages, for which there is always room. One that gets a status other than `Ok`, such as `NoRoute` or
+  /// `TooManySends`, was not sent, and counts only until it returns.
   template <class Message, class Reply>
   PERCH_DEVICE Status send(Address<Message, Reply> to, const std::type_identity_t<Message>& message) {
     return post(name_of(to), message, Purpose::Tell);

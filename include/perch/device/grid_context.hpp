@@ -9,15 +9,20 @@
 
 namespace perch {
 
-/// The argument of a cooperative kernel, and a LaunchContext. Every thread of the grid must make each of its
-/// calls. Pass it by reference.
+/// The argument of a cooperative kernel, and a LaunchContext. Every thread of the grid must make each of
+/// the calls that it adds.
 class GridContext : public LaunchContext {
  public:
+  /// @cond
   PERCH_DEVICE GridContext(const LaunchContext& thread, detail::Commons* commons)
       : LaunchContext(thread), commons_(commons), is_one_cluster_(cluster_size() == grid_size()) {}
+  /// @endcond
+  ///@{
+  /// Pass it by reference: a copy would lose step with the reductions of the original.
   GridContext(const GridContext&) = delete;
   GridContext& operator=(const GridContext&) = delete;
   ~GridContext() = default;
+  ///@}
 
   /// Waits for every thread of the grid, and makes their stores visible to one another.
   PERCH_DEVICE void sync_grid() const {
@@ -25,8 +30,8 @@ class GridContext : public LaunchContext {
     is_one_cluster_ ? sync_cluster() : detail::backend::sync_grid();
   }
 
-  /// Combines the values of all threads, in the order of their ranks, with an associative `combine`. Every
-  /// thread gets the result, which is the same on each run. It includes a `sync_grid`.
+  /// Combines the values of all threads, of up to 32 bytes, in the order of their ranks, with an associative
+  /// `combine`. Every thread gets the result, which is the same on each run. It includes a `sync_grid`.
   template <class T, class Combine>
   [[nodiscard]] PERCH_DEVICE T grid_reduce(T value, Combine combine) const {
     const auto blocks = static_cast<unsigned>(grid_size());

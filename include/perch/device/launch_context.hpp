@@ -28,15 +28,18 @@ struct Placement {
 
 }  // namespace detail
 
-// Nothing here is static, although some of it could be today: where a thread's place comes from is Perch's
-// choice.
+// Nothing here is static, though some could be today: where a thread's place comes from is Perch's choice.
 // NOLINTBEGIN(readability-convert-member-functions-to-static)
 
 /// The argument of an ordinary kernel and of a handler's hooks. Ranks count x first, then y, then z.
 class LaunchContext {
  public:
+  /// @cond
   PERCH_DEVICE explicit LaunchContext(const detail::Placement& placement) : placement_(placement) {}
+  /// @endcond
 
+  ///@{
+  /// This thread's place in its block, and the block's shape in threads.
   [[nodiscard]] PERCH_DEVICE Dim3 thread_idx() const {
     const Dim3 index = detail::backend::thread_idx();
     return placement_.flat ? Dim3(index.x, 0, 0) : index;
@@ -45,8 +48,13 @@ class LaunchContext {
     const Dim3 extent = detail::backend::block_dim();
     return placement_.flat ? Dim3(extent.x) : extent;
   }
+  ///@}
+  ///@{
+  /// This block's place in the grid, and the grid's shape in blocks. Both are logical: Perch may run several
+  /// blocks in turn on one of the hardware's.
   [[nodiscard]] PERCH_DEVICE Dim3 block_idx() const { return placement_.block_idx; }
   [[nodiscard]] PERCH_DEVICE Dim3 grid_dim() const { return placement_.grid_dim; }
+  ///@}
   /// This thread's place in the whole grid, in each dimension.
   [[nodiscard]] PERCH_DEVICE Dim3 global_idx() const {
     const Dim3 block = block_idx();
@@ -55,6 +63,7 @@ class LaunchContext {
     return {block.x * extent.x + thread.x, block.y * extent.y + thread.y, block.z * extent.z + thread.z};
   }
 
+  ///@{
   /// This thread's number in its block, and how many threads that has.
   [[nodiscard]] PERCH_DEVICE unsigned thread_rank() const {
     return static_cast<unsigned>(detail::rank_of(thread_idx(), block_dim()));
@@ -62,16 +71,21 @@ class LaunchContext {
   [[nodiscard]] PERCH_DEVICE unsigned block_size() const {
     return static_cast<unsigned>(block_dim().volume());
   }
+  ///@}
+  ///@{
   /// This block's number in the grid, and how many blocks that has.
   [[nodiscard]] PERCH_DEVICE std::uint64_t block_rank() const {
     return detail::rank_of(block_idx(), grid_dim());
   }
   [[nodiscard]] PERCH_DEVICE std::uint64_t grid_size() const { return grid_dim().volume(); }
+  ///@}
+  ///@{
   /// This thread's number in the grid, and how many threads that has.
   [[nodiscard]] PERCH_DEVICE std::uint64_t global_rank() const {
     return block_rank() * block_size() + thread_rank();
   }
   [[nodiscard]] PERCH_DEVICE std::uint64_t global_size() const { return grid_size() * block_size(); }
+  ///@}
   /// The launch's `LaunchExtent`, or with none the threads along x. A thread has an element if its
   /// `global_idx().x` is below this.
   [[nodiscard]] PERCH_DEVICE std::uint64_t extent() const { return placement_.extent; }
@@ -91,9 +105,8 @@ class LaunchContext {
   /// The same, and tells whether any of them passed true.
   [[nodiscard]] PERCH_DEVICE bool block_any(bool vote) const { return detail::backend::block_any(vote); }
 
-  // Every thread of the block must make each of the next two calls together. Both include a `sync_block`.
-
-  /// Combines the values of threads 0 to this one, in that order, with an associative `combine`.
+  /// Combines the values of threads 0 to this one, in that order, with an associative `combine`. A value has
+  /// at most 32 bytes. Every thread of the block must call this, and it includes a `sync_block`.
   template <class T, class Combine>
   [[nodiscard]] PERCH_DEVICE T block_scan(T value, Combine combine) const {
     value = warp_scan(value, combine);
@@ -108,11 +121,13 @@ class LaunchContext {
     return reduce_first(block_size(), value, combine);
   }
 
-  /// The blocks in a cluster: one, unless the launch asked for more.
+  ///@{
+  /// The cluster's shape in blocks, and how many it has: one, unless the launch asked for more.
   [[nodiscard]] PERCH_DEVICE Dim3 cluster_dim() const { return detail::backend::cluster_dim(); }
   [[nodiscard]] PERCH_DEVICE unsigned cluster_size() const {
     return static_cast<unsigned>(cluster_dim().volume());
   }
+  ///@}
   /// This block's number in its cluster.
   [[nodiscard]] PERCH_DEVICE unsigned rank_in_cluster() const { return detail::backend::rank_in_cluster(); }
   /// Waits for every thread of the cluster, and makes their stores visible to one another.
@@ -127,10 +142,14 @@ class LaunchContext {
 
   /// The lanes in a full warp: 32 or 64.
   [[nodiscard]] PERCH_DEVICE unsigned warp_size() const { return detail::backend::warp_size(); }
+  ///@{
+  /// This warp's number in its block, and how many warps that has, counting a last one that is not full.
   [[nodiscard]] PERCH_DEVICE unsigned warp_rank() const { return thread_rank() / warp_size(); }
   [[nodiscard]] PERCH_DEVICE unsigned warp_count() const {
     return (block_size() + warp_size() - 1) / warp_size();
   }
+  ///@}
+  /// This thread's number in its warp.
   [[nodiscard]] PERCH_DEVICE unsigned lane() const { return thread_rank() % warp_size(); }
   /// The lanes in this warp: fewer than `warp_size` in the last warp of a block that is no multiple of it.
   [[nodiscard]] PERCH_DEVICE unsigned lane_count() const {
@@ -138,14 +157,16 @@ class LaunchContext {
     return rest < warp_size() ? rest : warp_size();
   }
 
-  // Every lane of the warp must make each of the following calls together.
-
-  /// Waits for every lane, and makes their stores visible to one another.
+  /// Waits for every lane, and makes their stores visible to one another. Every lane of the warp must call
+  /// this together, as it must each vote, shuffle, scan and reduction of the warp.
   PERCH_DEVICE void sync_warp() const { detail::backend::sync_warp(); }
   /// A bit for each lane that passed true.
   [[nodiscard]] PERCH_DEVICE std::uint64_t ballot(bool vote) const { return detail::backend::ballot(vote); }
+  ///@{
+  /// Whether any lane of the warp passed true, or all of them did.
   [[nodiscard]] PERCH_DEVICE bool warp_any(bool vote) const { return ballot(vote) != 0; }
   [[nodiscard]] PERCH_DEVICE bool warp_all(bool vote) const { return ballot(!vote) == 0; }
+  ///@}
 
   /// The `value` that lane `source` passed. `source` is below `lane_count`.
   template <class T>
@@ -185,6 +206,7 @@ class LaunchContext {
   PERCH_DEVICE void trap() const { detail::backend::trap(); }
 
  protected:
+  /// @cond
   // A `block_reduce` of the first `count` threads' values. The others pass any value that `combine` takes.
   template <class T, class Combine>
   [[nodiscard]] PERCH_DEVICE T reduce_first(unsigned count, T value, Combine combine) const {
@@ -195,6 +217,7 @@ class LaunchContext {
     sync_block();
     return value;
   }
+  /// @endcond
 
  private:
   // A barrier must follow the last read of the result.

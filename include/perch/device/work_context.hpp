@@ -53,8 +53,8 @@ class Workers {
 }  // namespace detail
 
 /// The first argument of a handler that declares `max_spawns`. At block scope its group is the block's
-/// workers, which are all its warps but the scheduler's. So `sync` is the barrier, and the block's own do not
-/// compile.
+/// workers, which are all its warps but the scheduler's. So `sync` is the barrier, and the block's own
+/// barriers and reductions do not compile.
 template <detail::Scheduled Handler>
 class Context<Handler>
     : public detail::GroupContext<detail::scope_of<Handler>() == Scope::Thread ? Scope::Thread
@@ -65,10 +65,14 @@ class Context<Handler>
   using Entry = detail::WorkEntry<Payload>;
 
  public:
+  ///@{
+  /// Pass it by reference: it holds the items that this thread has spawned.
   Context(const Context&) = delete;
   Context& operator=(const Context&) = delete;
   ~Context() = default;
+  ///@}
 
+  ///@{
   /// This thread's number in the group, and how many threads that has.
   [[nodiscard]] PERCH_DEVICE unsigned rank() const {
     return scope == Scope::Block ? workers_.rank() : scope == Scope::Warp ? this->lane() : 0;
@@ -76,6 +80,8 @@ class Context<Handler>
   [[nodiscard]] PERCH_DEVICE unsigned size() const {
     return scope == Scope::Block ? workers_.size() : scope == Scope::Warp ? this->warp_size() : 1;
   }
+  ///@}
+  /// Whether this is the group's first thread, for what only one of them should do.
   [[nodiscard]] PERCH_DEVICE bool is_leader() const { return rank() == 0; }
   /// Waits for every thread of the group, and makes their stores visible to one another.
   PERCH_DEVICE void sync() const {

@@ -5,7 +5,7 @@ struct CUstream_st;
 
 namespace perch {
 
-/// `cudaStream_t`.
+/// The vendor's handle of a stream: `cudaStream_t` on the CUDA backend, and `hipStream_t` on HIP.
 using NativeStream = CUstream_st*;
 
 }  // namespace perch

@@ -1,9 +1,11 @@
-// Marks code for the device, in a file that is compiled as HIP. To any other compiler the marks are empty.
+/// @file
+/// Marks code for the device, in a file that is compiled as HIP. To any other compiler the marks are empty.
 #pragma once
 
 #ifdef __HIP__
 #include <hip/hip_runtime.h>
 
+/// 1 in a file that can define and launch kernels, and 0 in any other. Test it with `#if`.
 #define PERCH_COMPILING_KERNELS 1
 /// A function that runs on the device.
 #define PERCH_DEVICE __device__

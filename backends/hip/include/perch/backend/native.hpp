@@ -5,7 +5,7 @@ struct ihipStream_t;
 
 namespace perch {
 
-/// `hipStream_t`.
+/// The vendor's handle of a stream: `cudaStream_t` on the CUDA backend, and `hipStream_t` on HIP.
 using NativeStream = ihipStream_t*;
 
 }  // namespace perch

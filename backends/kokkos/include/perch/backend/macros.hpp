@@ -1,6 +1,8 @@
-// On the reference backend device code is ordinary C++, so the marks are empty and any file can hold kernels.
+/// @file
+/// On the reference backend device code is ordinary C++, so the marks are empty. Any file can hold kernels.
 #pragma once
 
+/// 1 in a file that can define and launch kernels, which here is every file. Test it with `#if`.
 #define PERCH_COMPILING_KERNELS 1
 /// A function that runs on the device.
 #define PERCH_DEVICE
