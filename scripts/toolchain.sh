@@ -78,7 +78,7 @@ need_for_tests() {
   esac
 }
 
-need_for_lint() { need clang-format-22 clang-tidy-22 jq:jq; }
+need_for_lint() { need clang-format-22 clang-tidy-22 doxygen:doxygen jq:jq; }
 
 # configure PRESET [CMAKE-OPTION...]
 configure() {
