@@ -53,6 +53,7 @@ add_library(perch
   core/room.cpp
   core/round.cpp
   core/runtime.cpp
+  core/sluice.cpp
   core/stream.cpp
   core/stream_state.cpp
   core/validate.cpp

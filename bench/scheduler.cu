@@ -73,7 +73,8 @@ bench::Figures uts_t3l() {
   perch::DeviceBuffer<Levels> levels(device, 1);
 
   const auto perch = [&](bench::Samples& samples) {
-    const uts::Search search(device, tree, uts::Search::options_for(device, perch::Strategy::WorkStealing));
+    const uts::Search search(device, tree,
+                             uts::Search::options_for(device, perch::SchedulingStrategy::WorkStealing));
     time_in_ms(samples, [&] { search.run(); });
     bench::require(search.counts() == published, "the counts are not the published ones");
   };
@@ -229,9 +230,10 @@ double median_of(const auto& measure) {
 }
 
 bench::Figures for_each_strategy(const auto& measure) {
-  using enum perch::Strategy;
+  using enum perch::SchedulingStrategy;
   bench::Figures figures;
-  for (const perch::Strategy strategy : {Static, RoundRobin, Priority, WorkStealing, WorkSharing, Hybrid})
+  for (const perch::SchedulingStrategy strategy :
+       {Static, RoundRobin, Priority, WorkStealing, WorkSharing, Hybrid})
     figures[(std::ostringstream() << strategy).str()] = measure(strategy);
   return figures;
 }
@@ -243,7 +245,7 @@ bench::Figures equal_items() {
   Chores chores;
   const std::uint32_t items = chores.blocks * Chores::workers * items_for_each;
   const std::uint32_t ranges = IsDealt ? chores.blocks : 1;
-  bench::Figures figures = for_each_strategy([&](perch::Strategy strategy) {
+  bench::Figures figures = for_each_strategy([&](perch::SchedulingStrategy strategy) {
     const auto kernel = chores.spawn({strategy});
     return median_of([&](bench::Samples& samples) {
       time_in_ms(samples, [&] {
@@ -269,7 +271,7 @@ bench::Figures equal_items() {
 bench::Figures urgent_items() {
   Chores chores;
   const std::uint32_t items = chores.blocks * Chores::workers * 10;
-  return for_each_strategy([&](perch::Strategy strategy) {
+  return for_each_strategy([&](perch::SchedulingStrategy strategy) {
     const auto kernel = chores.spawn({.strategy = strategy, .priority_levels = 2});
     for (std::uint32_t block = 0; block < chores.blocks; ++block)
       kernel.block(block).call(Chore{.payload = 0, .count = 1U << 23U});
@@ -288,7 +290,7 @@ bench::Figures urgent_items() {
 
 bench::Figures tree_t3() {
   const perch::Device device;
-  return for_each_strategy([&](perch::Strategy strategy) {
+  return for_each_strategy([&](perch::SchedulingStrategy strategy) {
     return median_of([&](bench::Samples& samples) {
       const uts::Search search(device, uts::Tree::binomial(2000, 0.124875, 8, 42),
                                uts::Search::options_for(device, strategy));

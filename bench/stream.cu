@@ -244,12 +244,11 @@ bench::Figures stream_large() {
       port.send_in_place<Cell>(large.batch, [&](std::span<Cell> cells) { write(cells, at.sent); });
       at.sent += large.batch;
     }
-    const perch::Progress progress = port.try_receive_in_place<Cell>([&](std::span<const Cell> cells) {
+    const perch::Result<void> taken = port.try_receive_in_place<Cell>([&](std::span<const Cell> cells) {
       check(cells, at.got);
       at.got += static_cast<std::uint32_t>(cells.size());
     });
-    bench::require(progress.status == perch::Status::Ok || progress.status == perch::Status::NoReply,
-                   "a receive failed");
+    bench::require(taken || taken.status() == perch::Status::NoReply, "a receive failed");
   });
 }
 

@@ -26,7 +26,7 @@ install(TARGETS perch-conformance COMPONENT conformance)
 
 # Most of the time for one of these goes on headers and on handlers, so they are compiled in as few files as there are
 # cores, and those that share handlers stay together.
-set(groups k2k+k2k_flow+k2k_routes+far+devices/cases scheduler+scheduler_settings
+set(groups k2k+k2k_flow+k2k_routes+far+interop+devices/cases scheduler+scheduler_settings
            handlers messaging+leases+lifecycle+refusals+faults+model launches+atomics+streams+litmus grid_scope
            extents+graphs clusters+cooperative ordering soak)
 cmake_host_system_information(RESULT cores QUERY NUMBER_OF_LOGICAL_CORES)

@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 #include <perch/stream.hpp>
+#include <span>
 #include <string>
 #include <type_traits>
 #include <vector>
@@ -28,6 +29,12 @@ void foreign_capture(const std::function<void()>& meanwhile);
 
 // A stream that Perch did not make.
 std::shared_ptr<std::remove_pointer_t<perch::NativeStream>> foreign_stream();
+
+// Device memory that Perch did not allocate. Freeing it stalls as the vendor's call does.
+std::shared_ptr<std::byte> foreign_memory(std::size_t bytes);
+
+// Gives the stream a copy in any direction.
+void foreign_copy(perch::NativeStream stream, std::span<const std::byte> from, std::byte* to);
 
 // Captures what `enqueue` gives to the stream, in that same mode, and returns a function that launches it
 // there.

@@ -65,6 +65,35 @@ CASE(GridScope, TheWholeGridHandlesEachMessage, "GRD-4") {
   }
 }
 
+// Every thread reads a word of its own, wherever the message lies.
+struct Weigher {
+  using Accepts = perch::Messages<std::span<const std::uint32_t>>;
+  static constexpr auto scope = perch::Scope::Grid;
+
+  PERCH_DEVICE std::uint64_t operator()(perch::Context<Weigher>& ctx,
+                                        std::span<const std::uint32_t> words) const {
+    std::uint64_t sum = 0;
+    for (std::size_t at = ctx.rank(); at < words.size(); at += ctx.size()) sum += (at + 1) * words[at];
+    return ctx.grid_reduce(sum, std::plus<>());
+  }
+};
+
+CASE(GridScope, MessagesOfAboutAKibibyteArriveWhole, "GRD-4") {
+  for (const std::size_t words : {64U, 65U, 256U, 257U}) {
+    const auto kernel =
+        perch::Device().spawn("weigh", Weigher{}, few_blocks.with_max_message_size(4 * words));
+    const auto message = [&](std::uint32_t turn) { return counting<std::uint32_t>(words - turn % 3, turn); };
+    for (std::uint32_t turn = 0; turn < 20; ++turn) kernel.send(message(turn));
+    for (std::uint32_t turn = 0; turn < 20; ++turn) {
+      const std::vector<std::uint32_t> sent = message(turn);
+      const std::vector<std::uint64_t> weights = counting<std::uint64_t>(sent.size(), 1);
+      EXPECT_EQ(kernel.receive_for(ample).value(),
+                std::inner_product(sent.begin(), sent.end(), weights.begin(), std::uint64_t{0}))
+          << words;
+    }
+  }
+}
+
 CASE(GridScope, AnyBlockCanFailAMessage, "GRD-4") {
   const auto kernel = perch::Device().spawn("poll", Poll{}, few_blocks);
   EXPECT_EQ(kernel.call_for(fail_with + 9, ample).handler_code(), 9U);

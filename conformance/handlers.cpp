@@ -310,14 +310,17 @@ CASE(InPlace, MessagesAreWrittenAndReadInTheQueue, "MSG-7") {
   Bytes read;
   const auto keep = [&](std::span<const std::uint8_t> run) { read.assign(run.begin(), run.end()); };
   for (const std::size_t length : {5000U, 10U, 0U}) {
-    EXPECT_EQ(kernel.try_receive_in_place<std::uint8_t>(keep).status, Status::NoReply);
+    EXPECT_EQ(kernel.try_receive_in_place<std::uint8_t>(keep).status(), Status::NoReply);
     kernel.send_in_place<std::uint8_t>(length, write);
     EXPECT_NE(kernel.try_send_in_place<std::uint8_t>(1, write), Status::Ok);
     kernel.receive_in_place<std::uint8_t>(keep);
     EXPECT_EQ(read, inverted(counting<std::uint8_t>(length, 9)));
   }
   EXPECT_EQ(kernel.send_in_place_for<std::uint8_t>(5001, write, ample), Status::MessageTooLarge);
-  EXPECT_EQ(kernel.receive_in_place_for<std::uint8_t>(keep, 1ms).status, Status::Timeout);
+  EXPECT_EQ(kernel.receive_in_place_for<std::uint8_t>(keep, 1ms).status(), Status::Timeout);
+  EXPECT_EQ(kernel.receive_in_place_for<std::uint8_t>(keep, 0ms).status(), Status::Timeout);
+  kernel.send_in_place<std::uint8_t>(1, write);
+  EXPECT_TRUE(kernel.receive_in_place_for<std::uint8_t>(keep, ample));
 }
 
 CASE(InPlace, ACallbackThatThrowsOrReentersLosesNothing, "MSG-7") {

@@ -7,17 +7,18 @@ namespace conformance {
 namespace {
 
 // NOLINTNEXTLINE(misc-multiple-inheritance): it is how GoogleTest adds a parameter to a fixture.
-class Strategies : public SchedulerCase, public testing::WithParamInterface<Strategy> {};
+class Strategies : public SchedulerCase, public testing::WithParamInterface<SchedulingStrategy> {};
 INSTANTIATE_TEST_SUITE_P(Each, Strategies,
-                         testing::Values(Strategy::Static, Strategy::RoundRobin, Strategy::Priority,
-                                         Strategy::WorkStealing, Strategy::WorkSharing, Strategy::Hybrid),
+                         testing::Values(SchedulingStrategy::Static, SchedulingStrategy::RoundRobin,
+                                         SchedulingStrategy::Priority, SchedulingStrategy::WorkStealing,
+                                         SchedulingStrategy::WorkSharing, SchedulingStrategy::Hybrid),
                          testing::PrintToStringParamName());
 
 CASE_P(Strategies, EachItemRunsOnceUnderAnyLeaseAndMode, "SCH-1 SCH-2") {
   const std::uint32_t nodes = rounds(1500, 60'000);
   const SchedulerConfig config{.strategy = GetParam(),
                                .share_threshold = 3,
-                               .priority_levels = GetParam() == Strategy::Priority ? 3U : 1U};
+                               .priority_levels = GetParam() == SchedulingStrategy::Priority ? 3U : 1U};
   const LaunchOptions calm = crew(rounds(3, 40), 2, SchedulerWarpConfig(config).with_work_queue_capacity(16));
   for (const LaunchOptions& options : {calm, calm.with_lease(1ns), calm.with_mode(KernelMode::EventDriven)}) {
     const auto kernel = spawn_counter(nodes, options);
@@ -41,15 +42,17 @@ CASE_P(Strategies, WorkThatStartsInOneBlockSpreadsUnlessStatic, "SCH-3 SCH-11") 
   EXPECT_TRUE(eventually([&] {
     kernel.send_to(2, Item{.payload = {.microseconds = 200}, .count = 2000});
     kernel.wait_idle(ample);
-    return have_run() == (GetParam() == Strategy::Static ? 1 : 4);
+    return have_run() == (GetParam() == SchedulingStrategy::Static ? 1 : 4);
   }));
-  const Strategy strategy = GetParam();
+  const SchedulingStrategy strategy = GetParam();
   const bool is_stolen = total(kernel, &WorkMetrics::stolen) > 0;
   const bool is_shared = total(kernel, &WorkMetrics::shared) > 0;
-  EXPECT_EQ(is_stolen, strategy == Strategy::WorkStealing || strategy == Strategy::Priority ||
-                           strategy == Strategy::Hybrid);
-  if (strategy != Strategy::Hybrid) {
-    EXPECT_EQ(is_shared, strategy == Strategy::RoundRobin || strategy == Strategy::WorkSharing);
+  EXPECT_EQ(is_stolen, strategy == SchedulingStrategy::WorkStealing ||
+                           strategy == SchedulingStrategy::Priority ||
+                           strategy == SchedulingStrategy::Hybrid);
+  if (strategy != SchedulingStrategy::Hybrid) {
+    EXPECT_EQ(is_shared,
+              strategy == SchedulingStrategy::RoundRobin || strategy == SchedulingStrategy::WorkSharing);
   }
 }
 
@@ -77,7 +80,7 @@ CASE_F(Scheduler, QueuedItemsSurviveDeactivationAndCanBeHandedBack, "SCH-5") {
 // Each block's one place is taken, so what the other deals to it has to wait outside.
 CASE_F(Scheduler, ItemsBetweenBlocksAreHandedBack, "SCH-5") {
   const auto cramped =
-      SchedulerWarpConfig({Strategy::RoundRobin}).with_work_queue_capacity(2).with_pool_capacity(0);
+      SchedulerWarpConfig({SchedulingStrategy::RoundRobin}).with_work_queue_capacity(2).with_pool_capacity(0);
   const auto kernel = spawn_counter(0, crew(2, 1, cramped).without_auto_activate());
   constexpr std::uint32_t count = 1U << 30U;
   for (std::size_t block = 0; block < 2; ++block)
@@ -93,7 +96,7 @@ CASE_F(Scheduler, ItemsBetweenBlocksAreHandedBack, "SCH-5") {
 // A block that deals its only item away is idle at once, and the other is slow to look.
 CASE_F(Scheduler, AnItemBetweenBlocksIsStillWork, "SCH-2") {
   const auto kernel = spawn_counter(
-      0, crew(2, 1, SchedulerWarpConfig({Strategy::RoundRobin}).with_poll_interval_ns(1'000'000)));
+      0, crew(2, 1, SchedulerWarpConfig({SchedulingStrategy::RoundRobin}).with_poll_interval_ns(1'000'000)));
   for (std::uint32_t node = 0; node < 60; ++node) {
     kernel.send_to(0, Item{{node}});
     kernel.wait_idle(ample);
@@ -235,7 +238,7 @@ CASE_F(Scheduler, ASpawnTooManyIsRefusedAndAFailureIsCounted, "SCH-8") {
 }
 
 CASE_F(Scheduler, IdleTimeIsTheTimeWithNoWork, "SCH-11") {
-  const auto kernel = spawn_counter(0, crew(2, 1, SchedulerConfig{Strategy::Static}));
+  const auto kernel = spawn_counter(0, crew(2, 1, SchedulerConfig{SchedulingStrategy::Static}));
   kernel.send_to(0, Item{.payload = {.microseconds = 1000}, .count = 100 * warp});
   kernel.wait_idle(ample);
   kernel.terminate();

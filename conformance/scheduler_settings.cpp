@@ -44,7 +44,7 @@ class SchedulerSettings : public SchedulerCase {
 CASE_F(SchedulerSettings, HigherPrioritiesRunFirst, "SCH-4") {
   for (const std::uint32_t levels : {1U, 3U, 16U}) {
     const auto kernel = spawn_counter(
-        0, crew(1, 1, SchedulerConfig{.strategy = Strategy::Priority, .priority_levels = levels})
+        0, crew(1, 1, SchedulerConfig{.strategy = SchedulingStrategy::Priority, .priority_levels = levels})
                .without_auto_activate());
     // They are taken in together.
     constexpr std::uint32_t ranges = 20;
@@ -63,7 +63,7 @@ CASE_F(SchedulerSettings, HigherPrioritiesRunFirst, "SCH-4") {
 }
 
 CASE_F(SchedulerSettings, OnlyPriorityTakesUrgentWorkToABlockThatIsBusy, "SCH-4") {
-  for (const Strategy strategy : {Strategy::Priority, Strategy::WorkStealing}) {
+  for (const SchedulingStrategy strategy : {SchedulingStrategy::Priority, SchedulingStrategy::WorkStealing}) {
     const auto kernel = spawn_counter(
         0, crew(2, 1, SchedulerConfig{.strategy = strategy, .priority_levels = 2}).with_lease(1s));
     for (std::size_t block = 0; block < 2; ++block)
@@ -83,7 +83,8 @@ CASE_F(SchedulerSettings, OnlyPriorityTakesUrgentWorkToABlockThatIsBusy, "SCH-4"
       }
       return std::ranges::count(traces.span().first(urgent), 1U, &Trace::block) > 0;
     };
-    EXPECT_TRUE(strategy == Strategy::Priority ? eventually(ran_elsewhere) : !ran_elsewhere()) << strategy;
+    EXPECT_TRUE(strategy == SchedulingStrategy::Priority ? eventually(ran_elsewhere) : !ran_elsewhere())
+        << strategy;
     kernel.terminate(perch::Stop::Now);
   }
 }
@@ -92,7 +93,7 @@ CASE_F(SchedulerSettings, NoWorkMovesBelowAThreshold, "SCH-10") {
   const std::uint32_t count = 10 * warp;
   EXPECT_EQ(after_burst(2, {.steal_threshold = count + 1}, count)[1].run, 0U);
   EXPECT_TRUE(in_some_burst([&] { return after_burst(2, {.steal_threshold = warp}, count)[1].stolen > 0; }));
-  for (const Strategy strategy : {Strategy::WorkSharing, Strategy::Hybrid}) {
+  for (const SchedulingStrategy strategy : {SchedulingStrategy::WorkSharing, SchedulingStrategy::Hybrid}) {
     SchedulerConfig config{.strategy = strategy, .steal_threshold = count + 1, .share_threshold = count};
     EXPECT_EQ(after_burst(2, config, count)[1].run, 0U);
     config.share_threshold = count - warp - 5;
@@ -181,7 +182,7 @@ CASE_F(SchedulerSettings, BadOnesAreRefusedByName, "SCH-10") {
 }
 
 CASE_F(SchedulerSettings, TheyArePlainValues, "VAL-4") {
-  constexpr auto config = SchedulerWarpConfig({Strategy::Hybrid})
+  constexpr auto config = SchedulerWarpConfig({SchedulingStrategy::Hybrid})
                               .with_scheduler_warp(1)
                               .with_work_queue_capacity(64)
                               .with_pool_capacity(9)

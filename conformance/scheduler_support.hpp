@@ -7,7 +7,7 @@ namespace conformance {
 
 using perch::SchedulerConfig;
 using perch::SchedulerWarpConfig;
-using perch::Strategy;
+using perch::SchedulingStrategy;
 using perch::WorkMetrics;
 
 // An item stands for the node `node + index`.

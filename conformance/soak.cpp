@@ -124,7 +124,7 @@ std::uint64_t soak_scheduler(const LaunchOptions& options, std::mt19937& random)
     for (std::uint64_t node = 1; node <= nodes; ++node) sum += scrambled(node);
     return sum;
   }();
-  using enum perch::Strategy;
+  using enum perch::SchedulingStrategy;
   constexpr std::array strategies{RoundRobin, Priority, WorkStealing, WorkSharing, Hybrid};
   const perch::Device device;
   perch::Stream stream(device);

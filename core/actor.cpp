@@ -7,6 +7,7 @@
 
 #include "core/layout.hpp"
 #include "core/raise.hpp"
+#include "core/range.hpp"
 #include "core/runtime.hpp"
 #include "core/validate.hpp"
 
@@ -67,7 +68,7 @@ Fitting::Fitting(Runtime& runtime, std::string_view name, const Blueprint& bluep
     shop.check_in_ticks = to_ticks(check_in_interval, device.info);
     shop.poll_ticks = to_ticks(poll_interval, device.info);
     // A sleep can last twice as long as it should.
-    shop.nap_ns = static_cast<std::uint32_t>(poll_interval.count() / 4);
+    shop.nap_ns = static_cast<std::uint32_t>(std::min(poll_interval, options.lease).count() / 4);
     // A nap frees the issue slots that a busy warp could use, but takes a while to end.
     shop.looks_before_napping = device.shares_host_cores ? 0 : 256;
     shop.worker_nap_ns = device.shares_host_cores ? 200'000 : 200;
@@ -174,9 +175,11 @@ void Actor::launch(std::uint64_t term) const {
           runtime_.room().roll_call_ticks(has_entered(1) ? LaunchOptions{}.lease : roll_call_patience),
       .post = station_ ? station_->post() : wire::Post{},
       .shop = workshop_ ? workshop_->shop() : wire::Shop{}};
+  const Range range("perch: launch " + name_);
   driver::launch(*stream_,
                  {blueprint_.entry, fitting_.config(), reinterpret_cast<const std::byte*>(&argument), name_,
                   true, options().cooperative});
+  if (device.replays_launches) driver::synchronize(*stream_);
   has_run() = true;
 }
 

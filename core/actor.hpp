@@ -21,6 +21,7 @@
 #include "core/k2k/station.hpp"
 #include "core/ledger.hpp"
 #include "core/mailbox.hpp"
+#include "core/sluice.hpp"
 #include "core/workshop.hpp"
 #include "perch/detail/allocation.hpp"
 #include "perch/detail/channel.hpp"
@@ -62,6 +63,7 @@ class Actor : public std::enable_shared_from_this<Actor> {
   [[nodiscard]] Station* station() const { return station_.get(); }
   // Null without the scheduler.
   [[nodiscard]] const Workshop* workshop() const { return workshop_.get(); }
+  [[nodiscard]] Sluice& sluice() { return sluice_; }
   [[nodiscard]] const Postal& postal() const { return postal_; }
   // One for each block, or at grid scope one in all.
   [[nodiscard]] std::span<const std::unique_ptr<Mailbox>> mailboxes() const { return mailboxes_; }
@@ -159,6 +161,7 @@ class Actor : public std::enable_shared_from_this<Actor> {
   std::vector<std::unique_ptr<Mailbox>> mailboxes_;
   std::unique_ptr<Station> station_;
   std::unique_ptr<Workshop> workshop_;
+  Sluice sluice_{*this};
   std::once_flag failed_;
   std::unique_ptr<Error> failure_;
 };
@@ -166,6 +169,9 @@ class Actor : public std::enable_shared_from_this<Actor> {
 inline bool is_inactive(KernelState state) {
   return state == KernelState::Launched || state == KernelState::Deactivated;
 }
+
+// Throws for a kernel that takes no more messages.
+void require_live(const Actor& actor);
 
 // Whether a wait on a kernel with K2K should end, because other kernels hold that one up.
 [[nodiscard]] Status held_up(const Actor& actor, const Waiter& waiter, bool for_call);

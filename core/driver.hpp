@@ -33,6 +33,7 @@ struct Properties {
   int default_priority = 0;
   int highest_priority = 0;
   bool launches_block = false;        // A launch returns only once the kernel has ended.
+  bool replays_launches = false;      // A profiler runs each launch several times. Launches then block too.
   bool shares_host_cores = false;     // Kernels run on the CPU: the host must not spin, and must call `wake`.
   bool overstates_occupancy = false;  // It may accept a cooperative grid, and then start only a part of it.
 };
@@ -103,6 +104,10 @@ using Step = std::variant<Launch, Copy>;
 [[nodiscard]] Graph* create_graph(int device, std::span<const Step> steps);
 void replay(Stream& stream, Graph& graph);
 void destroy(Graph* graph) noexcept;
+
+// Tell a profiler, if one is listening, what this thread is doing. Ranges nest.
+void begin_range(const char* name) noexcept;
+void end_range() noexcept;
 
 // Ends a block's `backend::doze` on this word, or its next one. Called only if `shares_host_cores`.
 void wake(std::uint64_t& alarm) noexcept;

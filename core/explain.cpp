@@ -14,6 +14,10 @@ std::string explain(const Actor& actor, Progress why, Consignment refused) {
   const LaunchOptions& options = actor.options();
   const std::uint32_t max_bytes = actor.postal().layout.max_run_bytes;
   const std::string waited = concat(" for ", patience.count(), " s");
+  if (actor.station() != nullptr && (why.status == Status::InputFull || why.status == Status::OutputFull)) {
+    const Trouble trouble = exchange().trouble(*actor.station(), true, false);
+    if (!trouble.cause.empty()) return concat("its queue is full, and ", trouble.cause);
+  }
   switch (why.status) {
     case Status::InputFull:
       return concat("its input queue is full, at input_queue_capacity ", options.input_queue_capacity,

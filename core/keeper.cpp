@@ -51,6 +51,7 @@ void Keeper::run() {
   std::unique_lock lock(mutex_);
   while (!stopping_) {
     notified_ = false;
+    const Clock::time_point next_lift = lift_holds(lock);
     const bool was_suspended = suspended_;
     const Round round(*this);
     for (const Actor* actor : round.launches()) {
@@ -65,14 +66,15 @@ void Keeper::run() {
       for_others_.notify_all();
     }
     check_health(lock);
-    if (!round.launches().empty() || round.next_round() <= Clock::now()) {
+    const Clock::time_point next = std::min(round.next_round(), next_lift);
+    if (!round.launches().empty() || next <= Clock::now()) {
       lock.unlock();
       std::this_thread::yield();
       lock.lock();
-    } else if (round.next_round() == Clock::time_point::max()) {
+    } else if (next == Clock::time_point::max()) {
       for_keeper_.wait(lock, [&] { return notified_; });
     } else {
-      for_keeper_.wait_until(lock, round.next_round(), [&] { return notified_; });
+      for_keeper_.wait_until(lock, next, [&] { return notified_; });
     }
   }
   stopped_ = true;
@@ -81,6 +83,8 @@ void Keeper::run() {
 
 void Keeper::launch(std::unique_lock<std::mutex>& lock, Tenant& tenant) {
   const Actor& actor = *tenant.actor;
+  Stillness stillness;
+  if (device_.replays_launches && !still_all_queues(stillness)) return;
   if (!actor.has_run()) ask_all_to_leave();
   // The term counts as on the card from here, so whoever stops the kernel during the launch stops this term
   // too.
@@ -90,6 +94,7 @@ void Keeper::launch(std::unique_lock<std::mutex>& lock, Tenant& tenant) {
   tenant.launched_at = tenant.busy_at = Clock::now();
   bool launched = false;
   in_driver(lock, tenant, [&] {
+    const Stillness during_launch = std::move(stillness);
     actor.launch(term);
     launched = true;
   });
@@ -100,6 +105,37 @@ void Keeper::launch(std::unique_lock<std::mutex>& lock, Tenant& tenant) {
   // The term before has entered, which it could not have on a lost device.
   if (succeeds_another) checked_at_ = tenant.launched_at;
   if (succeeds_another) tenant.ask(wire::leave(term - 1), tenant.launched_at);
+}
+
+// A profiler that replays a launch puts all memory back between its passes, every kernel's queues included.
+// That would undo a send, and spoil a reply that is being read.
+bool Keeper::still_all_queues(Stillness& stillness) {
+  const Clock::time_point deadline = Clock::now() + 100ms;
+  for (const Tenant& tenant : tenants_) {
+    for (const auto& mailbox : tenant.actor->mailboxes()) {
+      for (Latch* latch : {&mailbox->senders, &mailbox->receivers}) {
+        while (!latch->try_lock()) {
+          if (Clock::now() > deadline) return false;
+          std::this_thread::yield();
+        }
+        stillness.emplace_back(*latch, std::adopt_lock);
+      }
+    }
+  }
+  return true;
+}
+
+Clock::time_point Keeper::lift_holds(std::unique_lock<std::mutex>& lock) {
+  Clock::time_point next = Clock::time_point::max();
+  // A tenant stays in the list while it is `in_driver`.
+  for (Tenant& tenant : tenants_) {
+    Sluice& sluice = tenant.actor->sluice();
+    if (stopping_ || !sluice.is_shut() || tenant.actor->has_ended()) continue;
+    Clock::duration pause{};
+    in_driver(lock, tenant, [&] { pause = sluice.lift(); });
+    if (sluice.is_shut()) next = std::min(next, Clock::now() + pause);
+  }
+  return next;
 }
 
 // A fault kills the whole context, so any one stream tells of it.
@@ -182,7 +218,8 @@ void Keeper::admit(Actor& actor) {
 
 void Keeper::evict(Actor& actor) noexcept {
   std::unique_lock lock(mutex_);
-  for_others_.wait(lock, [&] { return in_driver_ != &actor; });
+  for_others_.wait(lock,
+                   [&] { return device_.replays_launches ? in_driver_ == nullptr : in_driver_ != &actor; });
   tenants_.remove_if([&](const Tenant& tenant) { return tenant.actor == &actor; });
   notify();
 }

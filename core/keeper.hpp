@@ -20,6 +20,7 @@
 #include <vector>
 
 #include "core/driver.hpp"
+#include "core/latch.hpp"
 #include "core/ledger.hpp"
 #include "core/waiter.hpp"
 
@@ -42,7 +43,7 @@ class Keeper {
   // Ends the kernel's lease, and returns its latest term. Every later one is launched after this call.
   [[nodiscard]] std::uint64_t renew(const Actor& actor);
   [[nodiscard]] bool has_lost_device() const { return lost_.load(); }
-  // A parked kernel has work.
+  // A parked kernel has work, or some kernel a new hold.
   void wake();
 
   // A host thread that polls for ordinary work waits for it too; see HostWait. Returns `done`.
@@ -85,9 +86,14 @@ class Keeper {
   };
 
   class Round;
+  using Stillness = std::vector<std::unique_lock<Latch>>;
 
   void run();
   void launch(std::unique_lock<std::mutex>& lock, Tenant& tenant);
+  // Returns false if some latch stays taken: its holder may be waiting for the mutex.
+  [[nodiscard]] bool still_all_queues(Stillness& stillness);
+  // Returns when to do it again.
+  [[nodiscard]] Clock::time_point lift_holds(std::unique_lock<std::mutex>& lock);
   void check_health(std::unique_lock<std::mutex>& lock);
   void in_driver(std::unique_lock<std::mutex>& lock, Tenant& tenant, FunctionRef<void()> call);
   [[nodiscard]] Tenant& find(const Actor& actor);

@@ -17,6 +17,10 @@ class Latch {
     if (!try_lock()) [[unlikely]]
       contend();
   }
+  [[nodiscard]] bool try_lock() {
+    std::thread::id nobody;
+    return holder_.compare_exchange_strong(nobody, std::this_thread::get_id());
+  }
   void unlock() { holder_.store({}, std::memory_order::release); }
   [[nodiscard]] bool is_held() const { return holder_.load() != std::thread::id(); }
 
@@ -31,11 +35,6 @@ class Latch {
   }
 
  private:
-  bool try_lock() {
-    std::thread::id nobody;
-    return holder_.compare_exchange_strong(nobody, std::this_thread::get_id());
-  }
-
   [[gnu::noinline]] void contend() {
     refuse_reentry();
     constexpr int spins = 256;

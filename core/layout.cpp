@@ -74,7 +74,7 @@ wire::Yard yard_for(const Blueprint& blueprint, const SchedulerWarpConfig& confi
 // In entries for each thread. Work in a pocket has no priority, and is not dealt.
 std::size_t pocket_depth(const Blueprint& blueprint, const SchedulerConfig& config) {
   const bool has_pockets = blueprint.scope == Scope::Thread && blueprint.max_spawns > 0 &&
-                           config.priority_levels == 1 && config.strategy != Strategy::RoundRobin;
+                           config.priority_levels == 1 && config.strategy != SchedulingStrategy::RoundRobin;
   return has_pockets ? 3 : 0;
 }
 
@@ -174,7 +174,8 @@ wire::QueueLayout lay_out_queues(const Extents& extents, const LaunchOptions& op
 wire::SharedLayout lay_out_shared(std::string_view who, const Blueprint& blueprint,
                                   const LaunchOptions& options, const wire::QueueLayout& queue,
                                   std::size_t available, std::size_t for_k2k) {
-  const std::size_t message_bytes = queue.message_stride <= wire::max_staged_bytes ? queue.message_stride : 0;
+  const std::size_t message_bytes =
+      queue.message_stride <= longest_staged_message(blueprint.scope) ? queue.message_stride : 0;
   const std::size_t reply_bytes = wire::stride_for(blueprint.extents.staged_reply_bytes);
   const bool is_scheduled = options.scheduler.is_enabled();
   const std::size_t for_work = is_scheduled ? work_bytes_on_chip(blueprint, options) : 0;
@@ -198,8 +199,9 @@ wire::SharedLayout lay_out_shared(std::string_view who, const Blueprint& bluepri
   const std::size_t wanted = is_scheduled                      ? 1
                              : blueprint.scope >= Scope::Block ? messages_staged_for_a_group
                                                                : options.block_size;
-  std::size_t messages =
-      std::min({wanted, options.block_size, options.input_queue_capacity, stage_budget / each});
+  // Every block of a grid gets a stage, though only the first uses it.
+  const std::size_t budget = blueprint.scope == Scope::Grid ? stage_budget / 4 : stage_budget;
+  std::size_t messages = std::min({wanted, options.block_size, options.input_queue_capacity, budget / each});
   while (messages > 1 && with_stage_for(messages).bytes > available) messages /= 2;
 
   const wire::SharedLayout layout = with_stage_for(messages);

@@ -7,6 +7,7 @@
 #include "core/actor.hpp"
 #include "core/immortal.hpp"
 #include "core/raise.hpp"
+#include "core/range.hpp"
 #include "core/runtime.hpp"
 
 namespace perch::detail {
@@ -17,11 +18,6 @@ using namespace std::chrono_literals;
 // How long a handle's destructor lets the kernel finish its queue, and then how long it waits for it to
 // leave.
 constexpr auto parting_grace = 1s;
-
-void require_live(const Actor& actor) {
-  if (actor.state() == KernelState::Failed) throw_status(actor, {actor.failure().code()});
-  if (actor.state() >= KernelState::Terminating) throw_status(actor, {Status::Terminated});
-}
 
 template <class Condition>
 bool wait_until(const Actor& actor, Timeout timeout, const Condition& holds) {
@@ -127,10 +123,16 @@ class Stragglers {
 
 }  // namespace
 
+void require_live(const Actor& actor) {
+  if (actor.state() == KernelState::Failed) throw_status(actor, {actor.failure().code()});
+  if (actor.state() >= KernelState::Terminating) throw_status(actor, {Status::Terminated});
+}
+
 void reap_stragglers() { immortal<Stragglers>().reap(); }
 
 std::shared_ptr<Actor> spawn(Runtime& runtime, std::string_view name, const Blueprint& blueprint,
                              std::span<const std::byte> states, const LaunchOptions& options) {
+  const Range range(concat("perch: spawn ", name));
   reap_stragglers();
   auto actor = std::make_shared<Actor>(runtime, name, blueprint, states, options);
   runtime.keeper().admit(*actor);

@@ -155,10 +155,26 @@ void Mailbox::publish(std::size_t count, bool with_packet) {
   const std::uint64_t published = sent_.load(std::memory_order::relaxed) + count;
   // Before the bell, so that no thread ever sees more handled than sent.
   sent_.store(published, std::memory_order::release);
+  if (!is_held_) [[likely]]
+    ring(published, with_packet);
+  input_slot_ = wire::slot_after(input_slot_, count, postal_.layout.input_capacity);
+}
+
+void Mailbox::ring(std::uint64_t published, bool with_packet) {
   std::atomic_ref(doorbell().words[wire::Doorbell::bell_word])
       .store(wire::bell(published, with_packet), std::memory_order::release);
-  input_slot_ = wire::slot_after(input_slot_, count, postal_.layout.input_capacity);
   if (postal_.wakes_blocks) driver::wake(doorbell().alarm);
+}
+
+void Mailbox::mark_hold() {
+  marks_.push_back(sent());
+  is_held_ = true;
+}
+
+void Mailbox::lift_holds(std::uint64_t count) {
+  for (; holds_lifted_ < count; ++holds_lifted_) marks_.pop_front();
+  is_held_ = !marks_.empty();
+  ring(is_held_ ? marks_.front() : sent(), false);
 }
 
 // ---- Receiving ----

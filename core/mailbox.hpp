@@ -13,6 +13,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <deque>
 #include <optional>
 #include <span>
 #include <vector>
@@ -50,6 +51,10 @@ class Mailbox {
   Progress post(const Consignment& consignment, std::size_t done, Fill fill);
   // Sets the ticket's message and slot.
   Progress post_call(std::span<const std::byte> message, Ticket& ticket);
+  // The block learns of no later message until this hold is lifted; see sluice.hpp.
+  void mark_hold();
+  // Lifts the first `count` holds ever marked.
+  void lift_holds(std::uint64_t count);
 
   // ---- With `receivers` held ----
 
@@ -65,6 +70,10 @@ class Mailbox {
   void abandon(std::uint32_t slot) {
     calls_[slot].state.store(CallState::Abandoned, std::memory_order::release);
   }
+
+  // ---- By the keeper ----
+
+  [[nodiscard]] bool has_hold_among(std::uint64_t count) const { return holds_lifted_ < count; }
 
   // ---- From any thread ----
 
@@ -131,6 +140,7 @@ class Mailbox {
   [[nodiscard]] std::size_t output_room(std::size_t wanted);
   [[nodiscard]] std::optional<std::uint32_t> free_call_slot();
   void publish(std::size_t count, bool with_packet);
+  void ring(std::uint64_t published, bool with_packet);
   [[nodiscard]] bool write_packet(wire::Header header, std::span<const std::byte> message);
 
   const Postal& postal_;
@@ -150,6 +160,9 @@ class Mailbox {
   std::uint32_t input_slot_ = 0;
   std::uint32_t output_slot_ = 0;
   std::uint32_t call_slot_ = 0;
+  bool is_held_ = false;             // Whether there is a mark. It keeps them off a send's cache lines.
+  std::deque<std::uint64_t> marks_;  // What `sent_` was at each hold.
+  std::uint64_t holds_lifted_ = 0;
 
   alignas(64) std::atomic<std::uint64_t> taken_ = 0;
   // No reply is ready until `handled` passes this, so idle receivers need not take the latch.

@@ -73,8 +73,9 @@ bool awaits_receiver(Target target) {
 }
 
 // Offers again for as long as the queues are full. It never spins: each offer takes a latch that others need.
+// A refused call reports only the full queue, so that any other status tells that it was accepted.
 template <class Put>
-Progress offer_until_taken(Target target, Waiter& waiter, const Put& put) {
+Progress offer_until_taken(Target target, Waiter& waiter, bool for_call, const Put& put) {
   Actor& actor = *target.actor;
   Progress progress = offer(target, put);
   const auto is_full = [&] {
@@ -84,7 +85,8 @@ Progress offer_until_taken(Target target, Waiter& waiter, const Put& put) {
   while (is_full()) {
     const bool needs_receiver = progress.status == Status::OutputFull && awaits_receiver(target);
     if (!waiter.pause(needs_receiver || is_inactive(actor.state()))) break;
-    if (const Status trouble = held_up(actor, waiter, false); trouble != Status::Ok) return {trouble};
+    if (const Status trouble = held_up(actor, waiter, false); trouble != Status::Ok)
+      return {for_call ? progress.status : trouble};
     const std::size_t turnover = progress.count;
     progress = offer(target, put);
     if (progress.count != turnover) waiter.progressed();
@@ -117,7 +119,7 @@ Status start_call(Target target, std::span<const std::byte> message, Waiter& wai
     ticket.block = block;
     return mailbox.post_call(message, ticket);
   };
-  return offer_until_taken(target, waiter, put).status;
+  return offer_until_taken(target, waiter, true, put).status;
 }
 
 template <class IsOwed>
@@ -149,7 +151,7 @@ Progress post(Target target, Consignment consignment, Fill fill, Wait wait) {
                         fill);
   };
   while (done < consignment.count) {
-    const Progress progress = offer_until_taken(target, waiter, put);
+    const Progress progress = offer_until_taken(target, waiter, false, put);
     if (progress.status != Status::Ok) return {progress.status, 0, done};
     done += progress.count;
     waiter.progressed();

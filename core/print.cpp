@@ -87,7 +87,7 @@ std::ostream& operator<<(std::ostream& out, const LaunchExtent& extent) {
   return out;
 }
 
-std::ostream& operator<<(std::ostream& out, Strategy strategy) {
+std::ostream& operator<<(std::ostream& out, SchedulingStrategy strategy) {
   constexpr std::array names{"Static", "RoundRobin", "Priority", "WorkStealing", "WorkSharing", "Hybrid"};
   const auto index = static_cast<std::size_t>(strategy);
   return out << (index < names.size() ? names.at(index) : "unknown");

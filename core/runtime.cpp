@@ -29,6 +29,7 @@ void for_each_keeper(void (Keeper::*action)()) {
 
 void step_off() {
   if (step_off_depth++ > 0) return;
+  driver::begin_range("perch: step off");
   stepping_off.lock();
   for_each_keeper(&Keeper::suspend);
 }
@@ -37,6 +38,7 @@ void step_on() {
   if (--step_off_depth > 0) return;
   for_each_keeper(&Keeper::resume);
   stepping_off.unlock();
+  driver::end_range();
 }
 
 void shut_down() {

@@ -76,6 +76,8 @@ class StepOff {
 
 struct Access {
   static Runtime& runtime(const Device& device) { return *device.runtime_; }
+  static driver::Event& handle(const Event& event) { return event.handle(); }
+  static StreamState& stream(const Event& event) { return *event.stream_; }
 };
 
 }  // namespace perch::detail

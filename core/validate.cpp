@@ -85,7 +85,7 @@ struct Checker {
     range("scheduler_warp_id", config.scheduler_warp_id, 0, options.block_size / warp_size - 1,
           ", a warp of the block");
     range("strategy", static_cast<std::size_t>(policy.strategy), 0,
-          static_cast<std::size_t>(Strategy::Hybrid));
+          static_cast<std::size_t>(SchedulingStrategy::Hybrid));
     range("priority_levels", policy.priority_levels, 1, wire::max_levels);
     range("work_queue_capacity", config.work_queue_capacity, policy.priority_levels, wire::max_capacity,
           " entries, at least one for each level");

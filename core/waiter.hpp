@@ -21,7 +21,7 @@ class Waiter {
   Waiter(Wait wait, bool may_spin) : wait_(wait), may_spin_(may_spin), spins_left_(may_spin ? spins : 0) {}
 
   [[nodiscard]] bool is_untimed() const { return wait_.gives_up; }
-  [[nodiscard]] bool never_waits() const { return wait_.limit.count() == 0; }
+  [[nodiscard]] bool never_waits() const { return wait_.limit.count() <= 0; }
 
   // True while the caller should just look again. A reply is usually here before this first turns false, so
   // the common wait never reads the clock.
@@ -60,7 +60,7 @@ class Waiter {
 
   // Why `pause` returned false, for a wait on a reply.
   [[nodiscard]] Status why_over() const {
-    return never_waits() ? Status::NoReply : wait_.gives_up ? Status::Inactive : Status::Timeout;
+    return wait_.limit.count() < 0 ? Status::NoReply : wait_.gives_up ? Status::Inactive : Status::Timeout;
   }
 
   // Whether nothing has moved for long enough to look for a reason, and whether an untimed wait should now

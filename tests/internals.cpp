@@ -102,8 +102,9 @@ TEST(Layout, TheStageShrinksToFitSharedMemory) {
          {shared.user, sample.options.shared_memory_size},
          {shared.headers, 8 * staged},
          {shared.outcomes, 8 * staged},
-         {shared.messages,
-          queue.message_stride <= wire::max_staged_bytes ? staged * queue.message_stride : 0},
+         {shared.messages, queue.message_stride <= longest_staged_message(blueprint.scope)
+                               ? staged * queue.message_stride
+                               : 0},
          {shared.replies, staged * wire::stride_for(extents.staged_reply_bytes) + wire::max_packet_bytes}},
         shared.bytes);
   }

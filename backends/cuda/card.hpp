@@ -17,7 +17,11 @@ inline void describe_nvidia_card(int major, int minor, bool is_cooperative, Prop
           ", but Perch needs 7.5 or later");
   }
   const char* const blocking = std::getenv("CUDA_LAUNCH_BLOCKING");  // NOLINT(concurrency-mt-unsafe)
-  properties.launches_block = blocking != nullptr && std::string_view(blocking) == "1";
+  // Nsight Compute sets this in the process that it starts.
+  properties.replays_launches =
+      std::getenv("NV_COMPUTE_PROFILER_PERFWORKS_DIR") != nullptr;  // NOLINT(*-mt-unsafe)
+  properties.launches_block =
+      properties.replays_launches || (blocking != nullptr && std::string_view(blocking) == "1");
   properties.info.architecture = concat("sm_", architecture);
   properties.info.ticks_per_second = 1'000'000'000;
   properties.capabilities.independent_lanes = true;

@@ -5,6 +5,12 @@ add_conformance_run(conformance)
 add_conformance_run(conformance.serialised HIP_LAUNCH_BLOCKING=1 GPU_MAX_HW_QUEUES=1)
 add_no_device_test(HIP_VISIBLE_DEVICES AMD)
 
+add_executable(perch-test-ranges ${here}/tests/ranges.cpp)
+target_include_directories(perch-test-ranges PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(perch-test-ranges PRIVATE perch::perch)
+set_target_properties(perch-test-ranges PROPERTIES ENABLE_EXPORTS ON)
+add_test(NAME ranges COMMAND perch-test-ranges)
+
 separate_arguments(flags UNIX_COMMAND "${CMAKE_HIP_FLAGS}")
 add_test(NAME amd-scopes COMMAND ${here}/tests/check-scopes ${CMAKE_HIP_COMPILER} ${flags})
 set_tests_properties(amd-scopes PROPERTIES TIMEOUT 300)

@@ -306,6 +306,9 @@ void replay(Stream& stream, Graph& graph) {
 
 void destroy(Graph* graph) noexcept { const std::unique_ptr<Graph> owned(graph); }
 
+void begin_range(const char* name) noexcept { host_space::begin_section(name); }
+void end_range() noexcept { host_space::end_section(); }
+
 void wake(std::uint64_t& alarm) noexcept { reference::ring(alarm); }
 
 }  // namespace perch::detail::driver

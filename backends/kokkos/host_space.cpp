@@ -4,11 +4,15 @@
 #include <Kokkos_Core.hpp>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <cstdlib>
 #include <cstring>
 #include <memory>
+#include <mutex>
+#include <optional>
 #include <type_traits>
+#include <utility>
 
 #include "core/immortal.hpp"
 #include "core/raise.hpp"
@@ -29,6 +33,17 @@ using Space = Kokkos::Serial;
 
 constinit std::atomic<bool> finalized = false;
 
+// Tools seldom expect two threads at once, and must hear nothing once Kokkos has been finalised.
+constinit std::mutex for_tools;
+// Trivially destructible, as objects of static lifetime end ranges too. Perch's are at most two deep.
+constinit thread_local std::array<std::optional<std::uint32_t>, 4> sections{};
+constinit thread_local std::size_t depth = 0;
+
+void tell_tools(FunctionRef<void()> tell) {
+  const std::scoped_lock lock(for_tools);
+  if (!finalized && Kokkos::Profiling::profileLibraryLoaded()) tell();
+}
+
 }  // namespace
 
 void start(void (*before_finalize)()) {
@@ -43,7 +58,10 @@ void start(void (*before_finalize)()) {
     }));
   }
   Kokkos::push_finalize_hook([before_finalize] {
-    finalized = true;
+    {
+      const std::scoped_lock lock(for_tools);
+      finalized = true;
+    }
     before_finalize();
   });
 }
@@ -90,6 +108,23 @@ void for_each_range(const std::string& label, std::uint64_t count,
   Kokkos::parallel_for(label, Policy(0, ranges), [=](std::uint64_t range) {
     const std::uint64_t begin = range * length;
     body(begin, std::min(count, begin + length));
+  });
+}
+
+void begin_section(const char* name) noexcept {
+  std::optional<std::uint32_t>& section = sections.at(depth++);
+  tell_tools([&] {
+    Kokkos::Profiling::createProfileSection(name, &section.emplace());
+    Kokkos::Profiling::startSection(*section);
+  });
+}
+
+void end_section() noexcept {
+  const std::optional<std::uint32_t> section = std::exchange(sections.at(--depth), std::nullopt);
+  if (!section) return;
+  tell_tools([id = *section] {
+    Kokkos::Profiling::stopSection(id);
+    Kokkos::Profiling::destroyProfileSection(id);
   });
 }
 

@@ -1,4 +1,5 @@
-// All that the reference backend takes from Kokkos: its host memory space and its host execution space.
+// All that the reference backend takes from Kokkos: its host memory space, its host execution space and
+// its hooks for tools.
 //
 // An application that uses Kokkos itself initialises it before it makes a Device, and may finalise it while
 // Perch objects live. Otherwise Perch initialises it, and finalises it at exit.
@@ -24,5 +25,10 @@ void release(std::byte* memory) noexcept;
 // Covers 0 to `count` with calls of `body(begin, end)`, in parallel if the execution space is.
 void for_each_range(const std::string& label, std::uint64_t count,
                     FunctionRef<void(std::uint64_t, std::uint64_t)> body);
+
+// Show Kokkos Tools what this thread does. They are sections, which unlike regions may overlap the
+// application's own kernels.
+void begin_section(const char* name) noexcept;
+void end_section() noexcept;
 
 }  // namespace perch::detail::reference::host_space

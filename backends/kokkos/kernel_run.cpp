@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "backends/kokkos/host_space.hpp"
+#include "core/range.hpp"
 
 namespace perch::detail::reference {
 namespace {
@@ -57,6 +58,7 @@ void KernelRun::operator()(std::deque<Worker>& crew) const {
 
 void KernelRun::run_together(const Grid& grid, std::uint64_t first_cluster, std::uint64_t count,
                              std::deque<Worker>& crew) const {
+  const Range for_tools(grid.name);
   const std::uint64_t each = grid.config.cluster_dim.volume();
   Barrier whole(count * each);
   std::deque<Cluster> clusters;

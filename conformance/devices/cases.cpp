@@ -48,6 +48,19 @@ CASE(Devices, ACycleOfFullInboxesIsReportedWithItsDevices, "FAR-3 K2K-10") {
   });
 }
 
+CASE(Devices, AHoldTakesOnlyAnEventOfTheKernelsDevice, "INT-3") {
+  with_several_devices([] {
+    const auto kernel = spawn_stamper();
+    const perch::Event theirs = perch::Stream(perch::Device(1)).record();
+    EXPECT_TRUE(
+        refuses(Status::InvalidArgument, {"'stamper'", "device 1"}, [&] { kernel.hold_until(theirs); }));
+    perch::Stream ours{perch::Device(0)};
+    ours.wait(theirs);
+    kernel.hold_until(ours.record());
+    EXPECT_EQ(kernel.call_for(4U, ample).value(), (Stamp{4, 0, 0}));
+  });
+}
+
 CASE(Devices, TheEnvironmentListsThem, "FAR-8") {
   // NOLINTBEGIN(concurrency-mt-unsafe)
   in_own_process([] {

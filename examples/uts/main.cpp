@@ -11,17 +11,17 @@
 #include "search.hpp"
 
 int main(int argc, char** argv) try {
-  using perch::Strategy;
+  using perch::SchedulingStrategy;
   using uts::Tree;
   const std::map<std::string, Tree> trees{{"T1", Tree::geometric(4, 10, 19)},
                                           {"T1L", Tree::geometric(4, 13, 29)},
                                           {"T3", Tree::binomial(2000, 0.124875, 8, 42)},
                                           {"T3L", Tree::binomial(2000, 0.200014, 5, 7)},
                                           {"small", Tree::binomial(500, 0.166, 6, 77)}};
-  const std::map<std::string, Strategy> strategies{
-      {"Static", Strategy::Static},           {"RoundRobin", Strategy::RoundRobin},
-      {"Priority", Strategy::Priority},       {"WorkStealing", Strategy::WorkStealing},
-      {"WorkSharing", Strategy::WorkSharing}, {"Hybrid", Strategy::Hybrid}};
+  const std::map<std::string, SchedulingStrategy> strategies{
+      {"Static", SchedulingStrategy::Static},           {"RoundRobin", SchedulingStrategy::RoundRobin},
+      {"Priority", SchedulingStrategy::Priority},       {"WorkStealing", SchedulingStrategy::WorkStealing},
+      {"WorkSharing", SchedulingStrategy::WorkSharing}, {"Hybrid", SchedulingStrategy::Hybrid}};
 
   CLI::App app("Counts the nodes of an unbalanced tree. Each is a work item, and spawns its children.");
   std::string name;

@@ -62,7 +62,7 @@ struct Search::Parts {
 
 // A multiprocessor runs four warps at a time: here the scheduler and three workers. With more, each node
 // would take longer, and a deep tree's time is that of its longest path.
-perch::LaunchOptions Search::options_for(const perch::Device& device, perch::Strategy strategy) {
+perch::LaunchOptions Search::options_for(const perch::Device& device, perch::SchedulingStrategy strategy) {
   const perch::SchedulerWarpConfig config(
       {.strategy = strategy, .steal_threshold = 16, .share_threshold = 16, .steal_neighborhood = 32});
   return perch::LaunchOptions::multi_block(device.info().multiprocessors,

@@ -13,7 +13,7 @@ class Search {
  public:
   // A block on each multiprocessor, with the settings that suit these trees.
   [[nodiscard]] static perch::LaunchOptions options_for(const perch::Device& device,
-                                                        perch::Strategy strategy);
+                                                        perch::SchedulingStrategy strategy);
 
   // The kernel is on the card from here.
   Search(const perch::Device& device, const Tree& tree, const perch::LaunchOptions& options);

@@ -73,6 +73,9 @@ struct [[nodiscard]] Progress {
   std::size_t count = 0;           ///< Messages accepted, or replies delivered.
 };
 
+template <class T>
+class Result;
+
 namespace detail {
 
 struct Nothing {};
@@ -83,16 +86,17 @@ using Stored = std::conditional_t<std::is_void_v<T>, Nothing, T>;
 
 [[noreturn]] void throw_missing_value(Progress why);
 
+template <class T>
+Result<T> result_of(Progress why, std::optional<Stored<T>> value) {
+  return {why, std::move(value)};
+}
+
 }  // namespace detail
 
 /// A reply, or the reason why there is none.
 template <class T>
 class [[nodiscard]] Result {
  public:
-  /// @cond
-  Result(Progress why, std::optional<detail::Stored<T>> value) : why_(why), value_(std::move(value)) {}
-  /// @endcond
-
   /// `Status::Ok`, or why there is no reply.
   [[nodiscard]] Status status() const noexcept { return why_.status; }
   /// What the handler passed to `Context::fail`, if the status is `Status::HandlerFailed`.
@@ -115,6 +119,10 @@ class [[nodiscard]] Result {
   ///@}
 
  private:
+  friend Result detail::result_of<T>(Progress why, std::optional<detail::Stored<T>> value);
+
+  Result(Progress why, std::optional<detail::Stored<T>> value) : why_(why), value_(std::move(value)) {}
+
   Progress why_;
   std::optional<detail::Stored<T>> value_;
 };

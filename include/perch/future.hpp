@@ -52,7 +52,7 @@ Result<Reply> collect(const Operation& operation) {
       reply.emplace(Keep<Reply>::own(slots[0]));
     }
   });
-  return {progress, std::move(reply)};
+  return result_of<Reply>(progress, std::move(reply));
 }
 
 template <class Reply>
@@ -96,8 +96,7 @@ class Future {
     const detail::Actor& callee = actor();
     return detail::value_or_throw(callee, finish(detail::Wait::untimed()));
   }
-  /// The same for a limited time, after which the status is `Timeout`, or `NoReply` if that time was zero.
-  /// The future stays valid after either.
+  /// The same for a limited time, after which the status is `Timeout` and the future stays valid.
   Result<Reply> get_for(Timeout timeout) { return finish(detail::Wait::up_to(timeout)); }
 
  private:

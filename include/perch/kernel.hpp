@@ -59,14 +59,20 @@ class Kernel : public Port<Handler> {
 
   /// Sends to, receives from and calls one block only. Throws `Status::InvalidArgument` if there is no such
   /// block. At grid scope only block 0 has queues.
-  [[nodiscard]] Port<Handler> block(std::size_t index) const {
+  [[nodiscard]] Port<Handler> block(std::size_t index) const& {
     return Port<Handler>({actor_.get(), detail::checked_port(this->actor(), index)});
   }
+  /// The port would outlive its kernel.
+  void block(std::size_t index) const&& = delete;
   /// Short for `block(index).send(message)`.
   template <class Sent>
   void send_to(std::size_t index, const Sent& message) const {
     block(index).send(message);
   }
+
+  /// Holds the host's later messages back until `event`, of the same device, is done. Their handlers then see
+  /// what its stream wrote. The host does not wait, and the messages are queued as usual.
+  void hold_until(const Event& event) const { detail::hold_until(this->actor(), event); }
 
   /// Lets the kernel run. It does nothing to an active one, and throws for one that is stopping or has ended.
   void activate() const { detail::activate(this->actor()); }

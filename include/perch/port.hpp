@@ -47,6 +47,12 @@ class Port {
   using Reply = typename Protocol::AnyReply;
 
   ///@{
+  /// A port does not own its kernel, so it cannot be made from a handle that is about to go.
+  Port(Kernel<Handler>&&) = delete;
+  Port& operator=(Kernel<Handler>&&) = delete;
+  ///@}
+
+  ///@{
   /// Queues a message: an accepted type, or a contiguous range for a run. Its reply, if any, goes to
   /// `receive`. If no room comes in time, the status is `InputFull` or `OutputFull`.
   template <class Message>
@@ -102,7 +108,7 @@ class Port {
   ///@{
   /// Takes the next reply to a `send`. Each block's replies come in the order of its messages, and one that
   /// is no `As` stays queued, with `Status::WrongType`. If none comes in time, the status is `Timeout`, or
-  /// `NoReply` from the `try_` form and for a timeout of zero. With no reply owed, the plain form does not
+  /// `NoReply` from the `try_` form. With no reply owed, the plain form does not
   /// give up: it waits for another thread's `send`, or for `terminate`.
   template <class As = Reply>
   As receive() const {  // NOLINT(modernize-use-nodiscard): a reply may be taken only to make room.
@@ -161,12 +167,12 @@ class Port {
     require(take_in_place<T>(read, Wait::untimed()));
   }
   template <class T, std::invocable<std::span<const T>> Read>
-  Progress receive_in_place_for(Read read, Timeout timeout) const {
-    return take_in_place<T>(read, Wait::up_to(timeout));
+  Result<void> receive_in_place_for(Read read, Timeout timeout) const {
+    return outcome_of(take_in_place<T>(read, Wait::up_to(timeout)));
   }
   template <class T, std::invocable<std::span<const T>> Read>
-  Progress try_receive_in_place(Read read) const {
-    return take_in_place<T>(read, Wait::never());
+  Result<void> try_receive_in_place(Read read) const {
+    return outcome_of(take_in_place<T>(read, Wait::never()));
   }
   ///@}
 
@@ -175,9 +181,8 @@ class Port {
   ReplyTo<Message> call(const Message& message) const {  // NOLINT(modernize-use-nodiscard)
     return detail::value_or_throw(actor(), exchange(message, Wait::untimed()), consignment_of(message));
   }
-  /// The same for a limited time. If that runs out once the message is queued, the status is `Timeout`: it
-  /// will be handled, but its reply is dropped. Before then the status is `InputFull`, `OutputFull` or
-  /// `Inactive`. With K2K, `Deadlock`, or the `Timeout` of a silent rank, can come at either stage.
+  /// The same for a limited time. After `InputFull`, `OutputFull` or `Inactive` the message was not queued.
+  /// After `Timeout` or `Deadlock` it was, and only its reply is dropped.
   template <class Message>
   Result<ReplyTo<Message>> call_for(const Message& message, Timeout timeout) const {
     return exchange(message, Wait::up_to(timeout));
@@ -205,6 +210,11 @@ class Port {
 
   void require(Progress progress, detail::Consignment refused = {}) const {
     if (progress.status != Status::Ok) detail::throw_status(actor(), progress, refused);
+  }
+
+  static Result<void> outcome_of(Progress progress) {
+    return detail::result_of<void>(
+        progress, progress.status == Status::Ok ? std::optional(detail::Nothing{}) : std::nullopt);
   }
 
   [[nodiscard]] std::size_t count_of(Progress progress) const {
@@ -291,7 +301,7 @@ class Port {
       });
     };
     const Progress progress = take<As>(1, keep, wait);
-    return {progress, std::move(reply)};
+    return detail::result_of<As>(progress, std::move(reply));
   }
 
   template <class As, class Read>

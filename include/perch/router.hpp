@@ -47,7 +47,7 @@ class Subscription {
       message.emplace(detail::Cargo<Message>::own(bytes));
     };
     const Status status = detail::listen(listener_.get(), keep, wait);
-    return {{status}, std::move(message)};
+    return detail::result_of<Owned>({status}, std::move(message));
   }
 
   std::shared_ptr<detail::Listener> listener_;

@@ -24,7 +24,7 @@ struct WorkItem {
 };
 
 /// How work moves between blocks.
-enum class Strategy : std::uint8_t {
+enum class SchedulingStrategy : std::uint8_t {
   Static,        ///< It runs in the block that it was sent to, or spawned in.
   RoundRobin,    ///< Each block deals its new work among all the blocks in turn.
   Priority,      ///< As `WorkStealing`, and urgent work also goes to a block that has only less urgent work.
@@ -35,7 +35,7 @@ enum class Strategy : std::uint8_t {
 
 /// A strategy, and the numbers that it goes by.
 struct SchedulerConfig {
-  Strategy strategy = Strategy::WorkStealing;  ///< How work moves between blocks.
+  SchedulingStrategy strategy = SchedulingStrategy::WorkStealing;  ///< How work moves between blocks.
   /// A block steals while fewer items than this wait in it, from one in which at least as many do.
   std::size_t steal_threshold = 4;
   std::size_t share_threshold = 64;     ///< A block shares the items that wait in it beyond this many.
@@ -106,7 +106,7 @@ struct WorkMetrics {
 
 ///@{
 /// Prints the value on one line, for people to read.
-std::ostream& operator<<(std::ostream& out, Strategy strategy);
+std::ostream& operator<<(std::ostream& out, SchedulingStrategy strategy);
 std::ostream& operator<<(std::ostream& out, const SchedulerConfig& config);
 std::ostream& operator<<(std::ostream& out, const SchedulerWarpConfig& config);
 ///@}

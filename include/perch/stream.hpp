@@ -50,6 +50,8 @@ class Event {
 
  private:
   friend class Stream;
+  friend struct detail::Access;
+
   Event(std::shared_ptr<detail::StreamState> stream, std::shared_ptr<detail::driver::Event> event)
       : stream_(std::move(stream)), event_(std::move(event)) {}
 

@@ -152,6 +152,16 @@ std::shared_ptr<std::remove_pointer_t<perch::NativeStream>> foreign_stream() {
   return {stream, cudaStreamDestroy};
 }
 
+std::shared_ptr<std::byte> foreign_memory(std::size_t bytes) {
+  void* memory = nullptr;
+  check(cudaMalloc(&memory, bytes));
+  return {static_cast<std::byte*>(memory), cudaFree};
+}
+
+void foreign_copy(perch::NativeStream stream, std::span<const std::byte> from, std::byte* to) {
+  check(cudaMemcpyAsync(to, from.data(), from.size(), cudaMemcpyDefault, stream));
+}
+
 std::function<void()> foreign_graph(perch::NativeStream stream,
                                     const std::function<void(perch::NativeStream)>& enqueue) {
   cudaGraph_t graph = nullptr;

@@ -92,6 +92,16 @@ std::shared_ptr<std::remove_pointer_t<perch::NativeStream>> foreign_stream() {
   return {stream, hipStreamDestroy};
 }
 
+std::shared_ptr<std::byte> foreign_memory(std::size_t bytes) {
+  void* memory = nullptr;
+  check(hipMalloc(&memory, bytes));
+  return {static_cast<std::byte*>(memory), [](std::byte* done) { static_cast<void>(hipFree(done)); }};
+}
+
+void foreign_copy(perch::NativeStream stream, std::span<const std::byte> from, std::byte* to) {
+  check(hipMemcpyAsync(to, from.data(), from.size(), hipMemcpyDefault, stream));
+}
+
 std::function<void()> foreign_graph(perch::NativeStream stream,
                                     const std::function<void(perch::NativeStream)>& enqueue) {
   hipGraph_t graph = nullptr;

@@ -45,6 +45,16 @@ std::shared_ptr<driver::Stream> foreign_stream() {
   return {driver::create_stream(0, 0), [](driver::Stream* stream) { driver::destroy(stream); }};
 }
 
+std::shared_ptr<std::byte> foreign_memory(std::size_t bytes) {
+  return {static_cast<std::byte*>(Kokkos::kokkos_malloc<Kokkos::HostSpace>(bytes)),
+          Kokkos::kokkos_free<Kokkos::HostSpace>};
+}
+
+void foreign_copy(perch::NativeStream stream, std::span<const std::byte> from, std::byte* to) {
+  driver::copy(*stream, from, to);
+  driver::synchronize(*stream);
+}
+
 std::function<void()> foreign_graph(perch::NativeStream stream,
                                     const std::function<void(perch::NativeStream)>& enqueue) {
   const std::shared_ptr<driver::Graph> graph(

@@ -4,6 +4,7 @@
 #include <Kokkos_Core.hpp>
 
 #include <cstdlib>
+#include <mutex>
 #include <set>
 
 #include "backends/kokkos/machine.hpp"
@@ -286,6 +287,60 @@ TEST(Diagnoses, ASpinOnSharedMemoryThatNobodyWrites) {
 TEST(Diagnoses, AnException) {
   expect_diagnosis([](LaunchContext& ctx) { static_cast<void>(std::array<int, 1>().at(ctx.thread_rank())); },
                    {"thread (1, 0, 0)", "exception"});
+}
+
+// A View counts its references, so what travels is its pointer and extent.
+struct Numbers {
+  int* data;
+  std::size_t count;
+};
+
+struct Squarer {
+  using Accepts = perch::Messages<Numbers>;
+
+  void operator()(perch::Context<Squarer>& ctx, Numbers numbers) const {
+    const Kokkos::View<int*, Kokkos::HostSpace, Kokkos::MemoryUnmanaged> view(numbers.data, numbers.count);
+    for (std::size_t at = ctx.rank(); at < view.size(); at += ctx.size()) view(at) *= view(at);
+  }
+};
+
+TEST(Kokkos, AHandlerTakesAViewsDataAndAViewWrapsABuffer) {
+  in_own_process([] {
+    const perch::Device device;
+    const auto kernel = device.spawn("squarer", Squarer{}, small);
+    perch::DeviceBuffer<int> buffer(device, 100);
+    using View = Kokkos::View<int*, Kokkos::HostSpace>;
+    const Kokkos::RangePolicy<Kokkos::DefaultHostExecutionSpace, Kokkos::IndexType<int>> all(0, 100);
+    for (const View& view : {View("theirs", 100), View(buffer.data(), buffer.size())}) {
+      Kokkos::parallel_for(all, [=](int at) { view(at) = at; });
+      Kokkos::fence();
+      kernel.call(Numbers{view.data(), view.size()});
+      int sum = 0;
+      Kokkos::parallel_reduce(all, [=](int at, int& partial) { partial += view(at); }, sum);
+      EXPECT_EQ(sum, 328'350);
+    }
+  });
+}
+
+TEST(Kokkos, ToolsHearTheNamesOfKernels) {
+  in_own_process([] {
+    static std::mutex mutex;
+    static std::set<std::string> heard;
+    Kokkos::initialize();
+    Kokkos::Tools::Experimental::set_create_profile_section_callback([](const char* name, std::uint32_t* id) {
+      const std::scoped_lock lock(mutex);
+      heard.insert(name);
+      *id = 0;
+    });
+    spawn_stamper(small, "clerk").terminate();
+    std::vector<perch::Kernel<Stamper>> kernels;
+    kernels.push_back(spawn_stamper(small, "teller"));
+    kernels[0].call(1U);
+    kernels.clear();
+    Kokkos::finalize();
+    for (const char* name : {"perch: spawn clerk", "perch: launch teller", "teller", "perch: step off"})
+      EXPECT_TRUE(heard.contains(name)) << name;
+  });
 }
 
 TEST(Kokkos, AnApplicationMayInitialiseAndFinaliseItAroundLiveKernels) {

@@ -19,6 +19,10 @@
 #include "perch/metrics.hpp"
 #include "perch/timeout.hpp"
 
+namespace perch {
+class Event;
+}
+
 namespace perch::detail {
 
 class Actor;
@@ -30,7 +34,7 @@ struct Wait {
   // An untimed wait gives up on what only another host thread could do, if none does it in time.
   bool gives_up;
 
-  static constexpr Wait never() { return {std::chrono::nanoseconds(0), false}; }
+  static constexpr Wait never() { return {std::chrono::nanoseconds(-1), false}; }
   static constexpr Wait up_to(Timeout timeout) { return {timeout.duration(), false}; }
   static constexpr Wait untimed() { return {forever, true}; }
   static constexpr Wait of(std::optional<Timeout> timeout) { return timeout ? up_to(*timeout) : untimed(); }
@@ -144,6 +148,7 @@ Blueprint blueprint_of() {
 // `states` holds one state for all blocks, or one for each.
 std::shared_ptr<Actor> spawn(Runtime& runtime, std::string_view name, const Blueprint& blueprint,
                              std::span<const std::byte> states, const LaunchOptions& options);
+void hold_until(Actor& actor, const Event& event);
 void activate(Actor& actor);
 void deactivate(Actor& actor, Timeout timeout);
 

@@ -97,6 +97,11 @@ struct OneOf<std::tuple<Found...>, Next, Rest...>
     : std::conditional_t<std::is_void_v<Next> || (std::same_as<Next, Found> || ...),
                          OneOf<std::tuple<Found...>, Rest...>, OneOf<std::tuple<Found..., Next>, Rest...>> {};
 
+// A grid's first block relays each message to the rest, which is quicker from a copy on chip.
+constexpr std::uint32_t longest_staged_message(Scope scope) {
+  return scope == Scope::Grid ? 4 * wire::max_staged_bytes : wire::max_staged_bytes;
+}
+
 template <class Handler>
 constexpr Scope scope_of() {
   if constexpr (requires { Handler::scope; })

@@ -156,7 +156,8 @@ constexpr std::uint64_t bell(std::uint64_t published, bool with_packet) {
 constexpr std::uint64_t published_by(std::uint64_t bell) { return bell >> 1U; }
 
 // The control word only grows. A term is one launch of the kernel, counted from 1.
-// Asked to leave, a term still takes one turn, so the shortest lease makes progress. Halted, it takes none.
+// Asked to leave, a term still takes one turn, so the shortest lease makes progress. Halted, it takes none,
+// unless it has the scheduler, whose workers run until their block has seen the word.
 constexpr std::uint64_t leave(std::uint64_t term) { return 2 * term; }
 constexpr std::uint64_t halt(std::uint64_t term) { return 2 * term + 1; }
 
@@ -267,7 +268,7 @@ struct Shop {
   std::uint32_t ring_capacity, pool_capacity, pool_stride, intake_limit;  // For each level, in entries.
   std::uint32_t pocket_capacity;                                          // For each worker.
   std::uint32_t steal_threshold, share_threshold, max_batch, neighbours;
-  Strategy strategy;
+  SchedulingStrategy strategy;
 };
 
 // The kernel's argument.

@@ -59,7 +59,7 @@ class Balancer {
 
   // Returns whether it moved anything.
   [[nodiscard]] PERCH_DEVICE bool balance() {
-    if (shop().strategy == Strategy::Static || blocks() == 1) return false;
+    if (shop().strategy == SchedulingStrategy::Static || blocks() == 1) return false;
     // The neighbours' are read along with the block's own door, as it is too late once there is work to
     // spare.
     const std::uint32_t peer = neighbour();
@@ -72,7 +72,7 @@ class Balancer {
     const Stock stock = this->stock();
     put_up(stock.sign);
     if (stock.waiting == 0) return false;
-    return shop().strategy == Strategy::RoundRobin
+    return shop().strategy == SchedulingStrategy::RoundRobin
                ? deal()
                : stock.is_all_busy && offer(stock, peer, is_open ? sign : wire::Sign());
   }
@@ -145,19 +145,21 @@ class Balancer {
 
   // To the neighbour with least work, of those that the strategy would give to.
   [[nodiscard]] PERCH_DEVICE bool offer(Stock stock, std::uint32_t peer, wire::Sign theirs) {
-    const Strategy strategy = shop().strategy;
+    const SchedulingStrategy strategy = shop().strategy;
     const std::uint32_t load = stock.sign.load();
     std::uint32_t items = theirs.is_present() && load > theirs.load() ? (load - theirs.load()) / 2 : 0;
     Motive motive = Motive::Theft;
-    if (strategy == Strategy::WorkSharing || !theirs.is_short() || stock.sign.is_short() || items == 0) {
-      if (strategy == Strategy::Priority) {
+    if (strategy == SchedulingStrategy::WorkSharing || !theirs.is_short() || stock.sign.is_short() ||
+        items == 0) {
+      if (strategy == SchedulingStrategy::Priority) {
         motive = Motive::Urgency;
         items = theirs.is_present() && theirs.urgency() > 0 && theirs.urgency() < stock.sign.urgency()
                     ? stock.waiting / 2
                     : 0;
       } else {
         motive = Motive::Sharing;
-        const bool shares = strategy != Strategy::WorkStealing && stock.waiting > shop().share_threshold;
+        const bool shares =
+            strategy != SchedulingStrategy::WorkStealing && stock.waiting > shop().share_threshold;
         items = shares ? least(items, stock.waiting - shop().share_threshold) : 0;
       }
     }

@@ -205,8 +205,9 @@ class LaunchContext {
   /// Faults on purpose. Like any fault, this loses the device for the whole process.
   PERCH_DEVICE void trap() const { detail::backend::trap(); }
 
- protected:
-  /// @cond
+ private:
+  friend class GridContext;
+
   // A `block_reduce` of the first `count` threads' values. The others pass any value that `combine` takes.
   template <class T, class Combine>
   [[nodiscard]] PERCH_DEVICE T reduce_first(unsigned count, T value, Combine combine) const {
@@ -217,9 +218,7 @@ class LaunchContext {
     sync_block();
     return value;
   }
-  /// @endcond
 
- private:
   // A barrier must follow the last read of the result.
   template <class T>
   [[nodiscard]] PERCH_DEVICE const T* share_warp_totals(const T& total, bool has_total) const {

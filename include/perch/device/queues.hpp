@@ -179,7 +179,7 @@ class Queues {
   static constexpr std::uint64_t staged_types = Protocol::staged_reply_types();
 
   [[nodiscard]] PERCH_DEVICE bool stages_messages() const {
-    return message_stride() <= wire::max_staged_bytes;
+    return message_stride() <= longest_staged_message(Protocol::scope);
   }
   [[nodiscard]] PERCH_DEVICE std::uint32_t staged_pieces(std::uint32_t count) const {
     return stages_messages() ? count * (message_stride() / std::uint32_t{sizeof(MessagePiece)}) : 0;

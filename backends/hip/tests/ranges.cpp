@@ -1,0 +1,23 @@
+// Stands in for ROCTx, and checks that Perch finds it and gives it a range. It needs no device.
+#include <string>
+
+#include "core/range.hpp"
+
+namespace {
+std::string heard;
+}
+
+extern "C" int roctxRangePushA(const char* name) {
+  heard += std::string("<") + name;
+  return 0;
+}
+
+extern "C" int roctxRangePop() {
+  heard += '>';
+  return 0;
+}
+
+int main() {
+  static_cast<void>(perch::detail::Range("name"));
+  return heard == "<name>" ? 0 : 1;
+}

@@ -1,0 +1,18 @@
+// A named stretch of one thread's time, for profilers.
+#pragma once
+
+#include <string>
+
+#include "core/driver.hpp"
+
+namespace perch::detail {
+
+class Range {
+ public:
+  explicit Range(const std::string& name) { driver::begin_range(name.c_str()); }
+  Range(const Range&) = delete;
+  Range& operator=(const Range&) = delete;
+  ~Range() { driver::end_range(); }
+};
+
+}  // namespace perch::detail
