@@ -17,6 +17,6 @@ endif()
 
 find_package(benchmark REQUIRED)
 add_executable(perch-bench main.cpp ceiling.cpp)
-perch_kernel_sources(perch-bench costs.cpp grid_sync.cu k2k.cu launch.cu round_trip.cu scheduler.cu stream.cu wave.cu)
+perch_kernel_sources(perch-bench costs.cpp grid_sync.cu k2k.cu launch.cu lstm.cu round_trip.cu scheduler.cu stream.cu wave.cu)
 target_include_directories(perch-bench PRIVATE ${PROJECT_SOURCE_DIR})
-target_link_libraries(perch-bench PRIVATE benchmark::benchmark perch-select perch-uts perch-wave)
+target_link_libraries(perch-bench PRIVATE benchmark::benchmark perch-lstm perch-select perch-uts perch-wave)

@@ -26,6 +26,20 @@ inline Stream make_stream() {
   return {stream, cudaStreamDestroy};
 }
 
+using Graph = std::unique_ptr<CUgraphExec_st, cudaError_t (*)(cudaGraphExec_t)>;
+
+template <class Enqueue>
+Graph capture(cudaStream_t stream, const Enqueue& enqueue) {
+  cudaGraph_t graph = nullptr;
+  cudaGraphExec_t executable = nullptr;
+  check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal));
+  enqueue();
+  check(cudaStreamEndCapture(stream, &graph));
+  check(cudaGraphInstantiate(&executable, graph));
+  check(cudaGraphDestroy(graph));
+  return {executable, cudaGraphExecDestroy};
+}
+
 template <class T>
 using Mapped = std::unique_ptr<T[], cudaError_t (*)(void*)>;  // NOLINT(*-avoid-c-arrays)
 
@@ -37,6 +51,14 @@ Mapped<T> make_mapped(std::size_t count) {
   return {static_cast<T*>(memory), cudaFreeHost};
 }
 
+// The host's spin on a kernel's answer.
+template <class Condition>
+void await(const Condition& holds) {
+  for (std::uint64_t spins = 0; !holds(); ++spins) {
+    if (spins > 5'000'000'000) throw std::runtime_error("the baseline's kernel did not answer");
+  }
+}
+
 // A word with a pair of cache lines to itself.
 struct alignas(256) Counter {
   std::uint32_t value;
@@ -44,9 +66,7 @@ struct alignas(256) Counter {
   [[nodiscard]] std::uint32_t load() { return std::atomic_ref(value).load(std::memory_order::acquire); }
   void store(std::uint32_t next) { std::atomic_ref(value).store(next, std::memory_order::release); }
   void await(std::uint32_t expected) {
-    for (std::uint64_t spins = 0; load() != expected; ++spins) {
-      if (spins > 5'000'000'000) throw std::runtime_error("the baseline's kernel did not answer");
-    }
+    raw::await([&] { return load() == expected; });
   }
 
   [[nodiscard]] __device__ cuda::atomic_ref<std::uint32_t, cuda::thread_scope_system> on_device() {

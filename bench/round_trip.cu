@@ -7,14 +7,15 @@
 #include <string>
 #include <vector>
 
-#include "harness.hpp"
+#include "calls.hpp"
 #include "raw.cuh"
 
 namespace {
 
 using namespace std::chrono_literals;
-using bench::Clock;
+using bench::Paced;
 using bench::Samples;
+using bench::Scheduled;
 
 struct Payload {
   std::array<std::uint32_t, 16> words;
@@ -53,49 +54,12 @@ __global__ void echo_word(raw::Counter* in, raw::Counter* out) {
 }
 
 constexpr std::uint32_t calls_in_a_turn = 5'100;
-constexpr std::uint32_t calls_to_warm_up = 100;
-
-// A caller that sends again at once locks phase with the poller, so the pause before each call varies from 0
-// to 10 µs. Over only a poll or two, some phases would come up twice as often as others, and move the median
-// by 0.1 µs.
-struct Paced {
-  static Clock::time_point start(std::uint32_t call) {
-    bench::spin_until(Clock::now() + 10ns * (call * 379 % 1000));
-    return Clock::now();
-  }
-};
-
-// A call is timed from when it was due, so one that is held up counts against all that it delays.
-struct Scheduled {
-  Clock::time_point due;
-
-  Clock::time_point start(std::uint32_t call) {
-    due = call <= calls_to_warm_up ? Clock::now() : due + 20us;
-    bench::spin_until(due);
-    return due;
-  }
-};
-
-// `prepare` and `check` are outside the timed part.
-template <class Pace, class Prepare, class Exchange, class Check>
-void time_calls(Samples& samples, Prepare prepare, Exchange exchange, Check check) {
-  Samples turn(calls_in_a_turn);
-  Pace pace;
-  for (std::uint32_t call = 1; call <= calls_in_a_turn; ++call) {
-    const auto request = prepare(call);
-    const Clock::time_point start = pace.start(call);
-    const auto answer = exchange(request);
-    turn[call - 1] = bench::microseconds(Clock::now() - start);
-    bench::require(check(call, answer), "a round trip gave a wrong answer");
-  }
-  samples.insert(samples.end(), turn.begin() + calls_to_warm_up, turn.end());
-}
 
 template <class Pace, class Kernel>
 void time_perch(const Kernel& kernel, Samples& samples) {
   const bench::Turn turn(kernel);
-  time_calls<Pace>(
-      samples, Payload::from, [&](const Payload& request) { return kernel.call(request); },
+  bench::time_calls<Pace>(
+      samples, calls_in_a_turn, Payload::from, [&](const Payload& request) { return kernel.call(request); },
       [](std::uint32_t call, Payload answer) {
         --answer.words[0];
         return answer == Payload::from(call);
@@ -117,19 +81,13 @@ struct Baseline {
       out.await(call);
       return call;
     };
-    time_calls<Pace>(samples, std::identity(), exchange,
-                     [&](std::uint32_t call, std::uint32_t) { return out.load() == call; });
+    bench::time_calls<Pace>(samples, calls_in_a_turn, std::identity(), exchange,
+                            [&](std::uint32_t call, std::uint32_t) { return out.load() == call; });
     raw::check(cudaStreamSynchronize(stream.get()));
     in.store(0);
     out.store(0);
   }
 };
-
-bench::Figures with_tail(bench::Figures figures, const bench::Comparison& samples) {
-  figures["perch_p99.9"] = bench::quantile(samples.perch, 0.999);
-  figures["baseline_p99.9"] = bench::quantile(samples.baseline, 0.999);
-  return figures;
-}
 
 // Where in host memory a polled line lies moves a round trip by a tenth, so each side takes turns in
 // many places.
@@ -151,19 +109,15 @@ bench::Figures round_trip() {
         echo_words<<<1, 1, 0, floor.stream.get()>>>(&floor.in, &floor.out, calls_in_a_turn);
         floor.time<Paced>(into, [] {});
       });
-  return with_tail(samples.at(0.5), samples);
+  return bench::with_percentiles(samples.at(0.5), samples);
 }
 
 bench::Figures round_trip_p99() {
   const auto kernel = perch::Device().spawn("increment", Increment<perch::Ordering::ReleaseAcquire>{});
   Baseline relaunch;
   cudaStream_t stream = relaunch.stream.get();
-  cudaGraph_t graph = nullptr;
-  cudaGraphExec_t executable = nullptr;
-  raw::check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal));
-  echo_word<<<1, 1, 0, stream>>>(&relaunch.in, &relaunch.out);
-  raw::check(cudaStreamEndCapture(stream, &graph));
-  raw::check(cudaGraphInstantiate(&executable, graph));
+  const raw::Graph graph =
+      raw::capture(stream, [&] { echo_word<<<1, 1, 0, stream>>>(&relaunch.in, &relaunch.out); });
 
   // The p99 of each turn, and the median of those: one descheduling of the caller then spoils a turn, not the
   // row.
@@ -181,12 +135,10 @@ bench::Figures round_trip_p99() {
       },
       [&](Samples& into) {
         p99_of(into, all.baseline, [&](Samples& turn) {
-          relaunch.time<Scheduled>(turn, [&] { raw::check(cudaGraphLaunch(executable, stream)); });
+          relaunch.time<Scheduled>(turn, [&] { raw::check(cudaGraphLaunch(graph.get(), stream)); });
         });
       });
-  raw::check(cudaGraphExecDestroy(executable));
-  raw::check(cudaGraphDestroy(graph));
-  return with_tail(turns.at(0.5), all);
+  return bench::with_percentiles(turns.at(0.5), all);
 }
 
 const bool registered =

@@ -96,17 +96,11 @@ bench::Figures wave_step() {
   perch::DeviceBuffer<float> buffer(device, std::size_t{2} * cells);
   float* fields = buffer.data();
   const raw::Stream stream = raw::make_stream();
-  cudaGraph_t graph = nullptr;
-  cudaGraphExec_t executable = nullptr;
-  raw::check(cudaStreamBeginCapture(stream.get(), cudaStreamCaptureModeThreadLocal));
-  for (std::size_t step = 0; step < steps_in_a_graph; ++step)
-    one_step<<<dim3(size / 64, size / 8), dim3(64, 8), 0, stream.get()>>>(fields + step % 2 * cells,
-                                                                          fields + (step + 1) % 2 * cells);
-  raw::check(cudaStreamEndCapture(stream.get(), &graph));
-  raw::check(cudaGraphInstantiate(&executable, graph));
-  raw::check(cudaGraphDestroy(graph));
-  const std::unique_ptr<CUgraphExec_st, cudaError_t (*)(cudaGraphExec_t)> owned(executable,
-                                                                                cudaGraphExecDestroy);
+  const raw::Graph graph = raw::capture(stream.get(), [&] {
+    for (std::size_t step = 0; step < steps_in_a_graph; ++step)
+      one_step<<<dim3(size / 64, size / 8), dim3(64, 8), 0, stream.get()>>>(fields + step % 2 * cells,
+                                                                            fields + (step + 1) % 2 * cells);
+  });
 
   const auto time_raw = [&](bench::Samples& samples, const auto& enqueue) {
     raw::check(cudaMemcpy(fields, start.now.data(), cells * sizeof(float), cudaMemcpyDefault));
@@ -127,7 +121,7 @@ bench::Figures wave_step() {
   const auto baseline = [&](bench::Samples& samples) {
     time_raw(by_graph, [&] {
       for (std::uint32_t step = 0; step < steps; step += steps_in_a_graph)
-        raw::check(cudaGraphLaunch(executable, stream.get()));
+        raw::check(cudaGraphLaunch(graph.get(), stream.get()));
     });
     time_raw(samples, [&] {
       void* argument = static_cast<void*>(&fields);

@@ -16,6 +16,7 @@ function(add_example name kernels)
 endfunction()
 
 add_example(fir fir/filter.cpp)
+add_example(lstm lstm/service.cpp lstm/cell.cpp lstm/model.cpp)
 add_example(select select/selector.cpp select/problem.cpp)
 add_example(uts uts/search.cpp)
 add_example(wave wave/pond.cpp wave/standing_wave.cpp)
@@ -23,6 +24,13 @@ target_link_libraries(perch-example-wave PRIVATE PNG::PNG)
 if(TARGET perch::mpi)
   target_link_libraries(perch-example-wave PRIVATE perch::mpi)
   target_compile_definitions(perch-example-wave PRIVATE WAVE_HAS_MPI)
+endif()
+
+if(PERCH_BACKEND MATCHES "cuda|nvidia")
+  add_library(perch-example-pytorch MODULE)
+  perch_kernel_sources(perch-example-pytorch pytorch/service.cpp)
+  target_link_libraries(perch-example-pytorch PRIVATE fmt::fmt-header-only)
+  set_target_properties(perch-example-pytorch PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 endif()
 
 # tests/check-package builds this as the project of its own that it is. Here it is checked like the rest.

@@ -188,6 +188,22 @@ TEST(Wave, NamesWhatIsWrong) {
   for (const auto& [arguments, words] : cases) expect_complaint("./perch-example-wave " + arguments, words);
 }
 
+TEST(Lstm, AgreesWithTheCpuInEitherShape) {
+  for (const char* arguments : {"--requests 20", "--requests 20 --seed 7 --no-cluster"}) {
+    const Outcome outcome = run(std::string("./perch-example-lstm ") + arguments);
+    EXPECT_EQ(outcome.code, 0) << arguments << ": " << outcome.err;
+    EXPECT_NE(outcome.out.find("p99.9 "), std::string::npos);
+    const std::size_t at = outcome.out.find("largest difference ");
+    ASSERT_NE(at, std::string::npos);
+    EXPECT_LT(std::stod(outcome.out.substr(at + 19)), 1e-5);
+  }
+}
+
+TEST(Lstm, NamesWhatIsWrong) {
+  expect_complaint("./perch-example-lstm --requests 0", "--requests");
+  expect_complaint("./perch-example-lstm --seed x", "--seed");
+}
+
 TEST(Uts, CountsTheSmallTreeUnderEveryStrategy) {
   for (const char* strategy :
        {"Static", "RoundRobin", "Priority", "WorkStealing", "work_sharing", "hybrid"}) {

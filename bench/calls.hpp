@@ -1,0 +1,58 @@
+// How the rows that time single calls pace them, and what they report of the spread.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "harness.hpp"
+
+namespace bench {
+
+inline constexpr std::uint32_t calls_to_warm_up = 100;
+
+// A caller that sends again at once locks phase with the poller, so the pause before each call varies from 0
+// to 10 µs. Over only a poll or two, some phases would come up twice as often as others, and move the median
+// by 0.1 µs.
+struct Paced {
+  static Clock::time_point start(std::uint32_t call) {
+    spin_until(Clock::now() + std::chrono::nanoseconds(10) * (call * 379 % 1000));
+    return Clock::now();
+  }
+};
+
+// A call is timed from when it was due, so one that is held up counts against all that it delays.
+struct Scheduled {
+  Clock::time_point due;
+
+  Clock::time_point start(std::uint32_t call) {
+    due = call <= calls_to_warm_up ? Clock::now() : due + std::chrono::microseconds(20);
+    spin_until(due);
+    return due;
+  }
+};
+
+// `prepare` and `check` are outside the timed part.
+template <class Pace, class Prepare, class Exchange, class Check>
+void time_calls(Samples& samples, std::uint32_t calls, Prepare prepare, Exchange exchange, Check check) {
+  Samples turn(calls);
+  Pace pace;
+  for (std::uint32_t call = 1; call <= calls; ++call) {
+    const auto request = prepare(call);
+    const Clock::time_point start = pace.start(call);
+    const auto answer = exchange(request);
+    turn[call - 1] = microseconds(Clock::now() - start);
+    require(check(call, answer), "a round trip gave a wrong answer");
+  }
+  samples.insert(samples.end(), turn.begin() + calls_to_warm_up, turn.end());
+}
+
+// For scripts/plot-latency.
+inline Figures with_percentiles(Figures figures, const Comparison& samples) {
+  for (const std::string percent : {"50", "90", "99", "99.9"}) {
+    for (const auto& [side, time] : samples.at(std::stod(percent) / 100))
+      figures[side + "_p" + percent] = time;
+  }
+  return figures;
+}
+
+}  // namespace bench

@@ -1,0 +1,125 @@
+// See service.hpp.
+#include "service.hpp"
+
+#include <span>
+
+namespace lstm {
+namespace {
+
+// The start of a block's shared memory. Its units' weights follow.
+struct Chip {
+  // For each layer. Steps write the two in turn, as a quick block writes one while a slow one reads the last.
+  std::array<std::array<Hidden, 2>, 2> hidden;
+};
+
+PERCH_DEVICE Chip& chip_of(const perch::LaunchContext& ctx) { return ctx.shared<Chip>()[0]; }
+PERCH_DEVICE std::span<UnitWeights> weights_on_chip(const perch::LaunchContext& ctx) {
+  return ctx.shared<UnitWeights>(sizeof(Chip));
+}
+PERCH_DEVICE unsigned first_unit(const perch::LaunchContext& ctx) {
+  return static_cast<unsigned>(ctx.block_rank()) * (ctx.block_size() / team);
+}
+
+// Gives every block each team's `value`, as its `hidden[layer][side]`.
+PERCH_DEVICE void share(const perch::GridContext& ctx, Hidden* board, unsigned layer, unsigned side,
+                        float value) {
+  const unsigned lane = ctx.thread_rank() % team;
+  const unsigned unit = first_unit(ctx) + ctx.thread_rank() / team;
+  if (ctx.cluster_size() > 1) {
+    if (lane < ctx.cluster_size())
+      element(ctx.cluster_shared<Chip>(lane)[0].hidden[layer][side], unit) = value;
+    ctx.sync_cluster();
+  } else {
+    if (lane == 0) element(board[layer], unit) = value;
+    ctx.sync_grid();
+    if (const unsigned at = ctx.thread_rank(); at < units / 4)
+      chip_of(ctx).hidden[layer][side][at] = board[layer][at];
+    ctx.sync_block();
+  }
+}
+
+PERCH_DEVICE float advance(const perch::GridContext& ctx, Step& state, const UnitWeights& own,
+                           const Input& input) {
+  const unsigned lane = ctx.thread_rank() % team;
+  const unsigned unit = ctx.thread_rank() / team;
+  const auto from = [&](float value, unsigned other) {
+    return ctx.shuffle(value, ctx.lane() - lane + other);
+  };
+  auto& [first, second] = chip_of(ctx).hidden;
+  const unsigned last = state.steps % 2;
+  const unsigned next = 1 - last;
+
+  const auto run_layer = [&](unsigned layer, float sum) {
+    float cell = state.cells[layer][unit];
+    share(ctx, state.board, layer, next, activate(sum, own.biases[layer][lane / parts], cell, lane, from));
+    if (lane == 0) state.cells[layer][unit] = cell;
+  };
+  // What needs only the last step is done while the input is on its way.
+  const float first_sum = part_of_sum(own.first_recurrent, first[last].data(), lane);
+  const float second_sum = part_of_sum(own.second_recurrent, second[last].data(), lane);
+  run_layer(0, first_sum + part_of_sum(own.input, reinterpret_cast<const Quad*>(&input), lane));
+  run_layer(1, second_sum + part_of_sum(own.between, first[next].data(), lane));
+  if (ctx.thread_rank() == 0) ++state.steps;
+  return output_of(state.output, second[next], lane, from);
+}
+
+perch::LaunchOptions options_for(const perch::Device& device, bool wants_cluster) {
+  const auto shape = [](unsigned blocks) {
+    return perch::LaunchOptions::multi_block(blocks, units / blocks * team).with_shared_memory(sizeof(Chip));
+  };
+  for (const bool is_cluster : {wants_cluster, false}) {
+    for (const unsigned blocks : {16U, 8U}) {
+      const std::size_t bytes = sizeof(Chip) + units / blocks * sizeof(UnitWeights);
+      const auto options = shape(blocks).with_shared_memory(bytes).with_cluster_size(is_cluster ? blocks : 1);
+      constexpr std::size_t for_perch = 8192;
+      if (options.cluster_size <= device.limits().max_cluster_size &&
+          bytes + for_perch <= device.limits().max_shared_memory_per_block &&
+          device.max_grid_size<Step>(options) >= blocks) {
+        return options;
+      }
+    }
+  }
+  return shape(8);
+}
+
+perch::DeviceBuffer<UnitWeights> upload(const perch::Device& device,
+                                        const std::vector<UnitWeights>& weights) {
+  perch::DeviceBuffer<UnitWeights> buffer(device, weights.size());
+  perch::Stream(device).copy(weights, buffer);
+  return buffer;
+}
+
+}  // namespace
+
+PERCH_DEVICE float Step::operator()(perch::Context<Step>& ctx, const Input& input) {
+  const unsigned unit = ctx.thread_rank() / team;
+  // Two calls, so that the first is compiled for shared memory.
+  const std::span<UnitWeights> on_chip = weights_on_chip(ctx);
+  return !on_chip.empty() ? advance(ctx, *this, on_chip[unit], input)
+                          : advance(ctx, *this, weights[first_unit(ctx) + unit], input);
+}
+
+PERCH_DEVICE void Step::on_enter(perch::GridContext& ctx) {
+  const std::span<Quad> to = ctx.shared<Quad>(sizeof(Chip));
+  const auto* const from = reinterpret_cast<const Quad*>(weights + first_unit(ctx));
+  for (std::size_t at = ctx.thread_rank(); at < to.size(); at += ctx.block_size()) to[at] = from[at];
+  if (const unsigned at = ctx.thread_rank(); at < units / 4) {
+    for (unsigned layer = 0; layer < 2; ++layer) chip_of(ctx).hidden[layer][steps % 2][at] = saved[layer][at];
+  }
+}
+
+PERCH_DEVICE void Step::on_leave(perch::GridContext& ctx) {
+  if (const unsigned at = ctx.thread_rank(); at < units / 4) {
+    for (unsigned layer = 0; layer < 2; ++layer) saved[layer][at] = chip_of(ctx).hidden[layer][steps % 2][at];
+  }
+}
+
+Service::Service(const perch::Device& device, const Model& model, bool wants_cluster)
+    : weights_(upload(device, UnitWeights::of(model))),
+      board_(device, 2),
+      kernel_(device.spawn("lstm", Step{weights_.data(), board_.data(), OutputWeights::of(model)},
+                           options_for(device, wants_cluster))) {}
+
+bool Service::keeps_weights_on_chip() const { return kernel_.options().shared_memory_size > sizeof(Chip); }
+
+}  // namespace lstm
