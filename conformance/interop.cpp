@@ -117,6 +117,20 @@ CASE_F(Holds, TerminatingWaitsForHeldMessages, "INT-2") {
   EXPECT_EQ(kernel.receive(), (Stamp{1, 1, 0}));
 }
 
+// Such a kernel gives up its queue once it has been stuck for two seconds, and a hold is not that.
+CASE_F(Holds, TerminatingAKernelWithK2KOutlastsALongHold, "INT-2") {
+  const auto kernel = device.spawn("sink", Sink{}, small);
+  kernel.call(Note{0, 0});
+  kernel.hold_until(stuck(0));
+  kernel.send(Note{0, 1});
+  auto stopping =
+      std::async(std::launch::async, [&] { return kernel.terminate(perch::Stop::AfterQueued, ample); });
+  stopping.wait_for(2500ms);
+  gates[0].open();
+  EXPECT_TRUE(stopping.get().empty());
+  EXPECT_EQ(kernel.receive(), 1U);
+}
+
 CASE_F(Holds, AHoldThatCannotWorkIsRefused, "INT-3") {
   const auto kernel = spawn_stamper();
   perch::Event event = streams[0].record();

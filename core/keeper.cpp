@@ -60,6 +60,7 @@ void Keeper::run() {
       if (tenant == tenants_.end() || !tenant->wanted || suspended_) continue;
       tenants_.splice(tenants_.end(), tenants_, tenant);
       launch(lock, *tenant);
+      if (device_.replays_launches) give_way(lock);
     }
     if (owes_round_ && !was_suspended && !notified_) {
       owes_round_ = false;
@@ -84,7 +85,17 @@ void Keeper::run() {
 void Keeper::launch(std::unique_lock<std::mutex>& lock, Tenant& tenant) {
   const Actor& actor = *tenant.actor;
   Stillness stillness;
-  if (device_.replays_launches && !still_all_queues(stillness)) return;
+  if (device_.replays_launches && !still_all_queues(stillness)) {
+    if (!tenant.unstilled_since) tenant.unstilled_since = Clock::now();
+    if (Clock::now() - *tenant.unstilled_since < patience) return;
+    return in_driver(lock, tenant, [&] {
+      raise(
+          Status::Blocked, "kernel '", actor.name(),
+          "' cannot be launched under a profiler while an in-place callback or a computed batch is running; "
+          "do not wait for a kernel inside one");
+    });
+  }
+  tenant.unstilled_since.reset();
   if (!actor.has_run()) ask_all_to_leave();
   // The term counts as on the card from here, so whoever stops the kernel during the launch stops this term
   // too.
@@ -110,7 +121,7 @@ void Keeper::launch(std::unique_lock<std::mutex>& lock, Tenant& tenant) {
 // A profiler that replays a launch puts all memory back between its passes, every kernel's queues included.
 // That would undo a send, and spoil a reply that is being read.
 bool Keeper::still_all_queues(Stillness& stillness) {
-  const Clock::time_point deadline = Clock::now() + 100ms;
+  const Clock::time_point deadline = Clock::now() + 5ms;
   for (const Tenant& tenant : tenants_) {
     for (const auto& mailbox : tenant.actor->mailboxes()) {
       for (Latch* latch : {&mailbox->senders, &mailbox->receivers}) {
@@ -123,6 +134,11 @@ bool Keeper::still_all_queues(Stillness& stillness) {
     }
   }
   return true;
+}
+
+// Whoever waits for a latch, or for the keeper to be out of the driver, gets a turn between two replays.
+void Keeper::give_way(std::unique_lock<std::mutex>& lock) {
+  for_keeper_.wait_for(lock, 2ms, [&] { return stopping_; });
 }
 
 Clock::time_point Keeper::lift_holds(std::unique_lock<std::mutex>& lock) {
@@ -179,7 +195,9 @@ void Keeper::in_driver(std::unique_lock<std::mutex>& lock, Tenant& tenant, Funct
 // ---- Other threads ----
 
 void Keeper::admit(Actor& actor) {
-  const std::scoped_lock lock(mutex_);
+  std::unique_lock lock(mutex_);
+  // A launch that is being replayed has not stilled this kernel's queues.
+  for_others_.wait(lock, [&] { return !device_.replays_launches || in_driver_ == nullptr; });
   if (stopping_)
     raise(Status::InvalidState, "kernel '", actor.name(), "' was spawned while the process is exiting");
   Ledger live(device_.limits);

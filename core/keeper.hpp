@@ -76,9 +76,10 @@ class Keeper {
     std::uint64_t asked_term = 0;
     std::uint64_t sent = 0;  // At `busy_at`, the last time that it was seen to have traffic.
     Clock::time_point busy_at{};
-    std::vector<std::uint64_t> handled_when_due{};  // By block, if the term was busy when it fell due,
-    Clock::time_point due_at{};                     // and when that was.
-    std::optional<Error> failure{};                 // Why it will be Failed once it has left.
+    std::vector<std::uint64_t> handled_when_due{};       // By block, if the term was busy when it fell due,
+    Clock::time_point due_at{};                          // and when that was.
+    std::optional<Error> failure{};                      // Why it will be Failed once it has left.
+    std::optional<Clock::time_point> unstilled_since{};  // When `still_all_queues` began to fail for it.
 
     [[nodiscard]] bool is_staying() const { return on_card && control < wire::leave(term); }
     void observe();
@@ -92,6 +93,7 @@ class Keeper {
   void launch(std::unique_lock<std::mutex>& lock, Tenant& tenant);
   // Returns false if some latch stays taken: its holder may be waiting for the mutex.
   [[nodiscard]] bool still_all_queues(Stillness& stillness);
+  void give_way(std::unique_lock<std::mutex>& lock);
   // Returns when to do it again.
   [[nodiscard]] Clock::time_point lift_holds(std::unique_lock<std::mutex>& lock);
   void check_health(std::unique_lock<std::mutex>& lock);

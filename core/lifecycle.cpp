@@ -45,7 +45,8 @@ bool has_given_up(Actor& actor) {
   const std::uint64_t progress = station->progress();
   const bool is_first_look = actor.progressed_at == Clock::time_point();
   if (is_first_look) actor.sealed_term = actor.runtime().keeper().renew(actor);
-  const bool may_go_on = actor.has_work() && !station->is_stalled(actor.sealed_term + 1);
+  const bool may_go_on =
+      actor.has_work() && (actor.sluice().is_shut() || !station->is_stalled(actor.sealed_term + 1));
   if (std::exchange(actor.progress, progress) != progress || is_first_look || may_go_on)
     actor.progressed_at = now;
   return now - actor.progressed_at >= patience;

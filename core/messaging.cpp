@@ -122,11 +122,20 @@ Status start_call(Target target, std::span<const std::byte> message, Waiter& wai
   return offer_until_taken(target, waiter, true, put).status;
 }
 
+// A profiler's replay rewrites receipts, and the keeper holds the latch meanwhile.
+[[gnu::noinline]] Progress collect_between_replays(Mailbox& mailbox, const Ticket& ticket, Drain drain) {
+  const std::unique_lock lock(mailbox.receivers, std::try_to_lock);
+  return lock ? mailbox.collect(ticket, drain) : Progress{Status::NoReply};
+}
+
 template <class IsOwed>
 Progress await_receipt(Actor& actor, const Ticket& ticket, Drain drain, Waiter& waiter,
                        const IsOwed& is_owed) {
   Mailbox& mailbox = actor.mailbox(ticket.block);
-  const auto look = [&] { return mailbox.collect(ticket, drain); };
+  const bool is_replayed = actor.runtime().properties().replays_launches;
+  const auto look = [&] {
+    return is_replayed ? collect_between_replays(mailbox, ticket, drain) : mailbox.collect(ticket, drain);
+  };
   return await_reply(actor, waiter, 1, true, look, is_owed);
 }
 

@@ -27,9 +27,9 @@ class Sluice {
 
   void hold_until(const Event& event);
 
-  // These two are the keeper's.
   [[nodiscard]] bool is_shut() const { return is_shut_.load(); }
-  // Lifts the holds whose events are done, and returns how long to leave the rest. It enters the driver.
+  // The keeper's. Lifts the holds whose events are done, and returns how long to leave the rest. It enters
+  // the driver.
   [[nodiscard]] Clock::duration lift();
 
  private:

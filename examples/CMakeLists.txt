@@ -29,7 +29,6 @@ endif()
 if(PERCH_BACKEND MATCHES "cuda|nvidia")
   add_library(perch-example-pytorch MODULE)
   perch_kernel_sources(perch-example-pytorch pytorch/service.cpp)
-  target_link_libraries(perch-example-pytorch PRIVATE fmt::fmt-header-only)
   set_target_properties(perch-example-pytorch PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 endif()
 

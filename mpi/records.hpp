@@ -9,6 +9,7 @@
 //  4. A Vote follows every Letter and Answer of the handlers that its rank has seen finish.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -41,6 +42,7 @@ enum class Kind : std::uint8_t {
 struct Frame {
   std::uint32_t bytes;  // After this.
   Kind kind;
+  std::array<std::byte, 3> unused{};  // Padding would be sent uninitialised.
 };
 
 // An errand, and the rank in whose memory it is.

@@ -1,11 +1,10 @@
 // A small library with a C interface, which train.py loads into a PyTorch process.
-#include <fmt/core.h>
-
 #include <atomic>
 #include <chrono>
 #include <cstdint>
 #include <functional>
 #include <future>
+#include <iostream>
 #include <optional>
 #include <perch/perch.hpp>
 #include <span>
@@ -90,7 +89,7 @@ bool succeeds(const Action& action) noexcept try {
   action();
   return true;
 } catch (const std::exception& error) {
-  fmt::print(stderr, "{}\n", error.what());
+  std::cerr << error.what() << '\n';
   return false;
 }
 

@@ -70,8 +70,9 @@ class Kernel : public Port<Handler> {
     block(index).send(message);
   }
 
-  /// Holds the host's later messages back until `event`, of the same device, is done. Their handlers then see
-  /// what its stream wrote. The host does not wait, and the messages are queued as usual.
+  /// Holds the host's later messages back until `event`, of the same device, is done. With the default
+  /// ordering, their handlers then see what its stream wrote. The host does not wait, and the messages are
+  /// queued as usual.
   void hold_until(const Event& event) const { detail::hold_until(this->actor(), event); }
 
   /// Lets the kernel run. It does nothing to an active one, and throws for one that is stopping or has ended.
