@@ -128,7 +128,7 @@ CASE_F(Holds, TerminatingAKernelWithK2KOutlastsALongHold, "INT-2") {
   stopping.wait_for(2500ms);
   gates[0].open();
   EXPECT_TRUE(stopping.get().empty());
-  EXPECT_EQ(kernel.receive(), 1U);
+  EXPECT_EQ(kernel.receive<std::uint32_t>(), 1U);
 }
 
 CASE_F(Holds, AHoldThatCannotWorkIsRefused, "INT-3") {
