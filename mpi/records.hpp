@@ -73,6 +73,7 @@ struct HeldUp {
   static constexpr Kind kind = Kind::HeldUp;
   std::uint32_t route;
   bool is_so;
+  std::array<std::byte, 3> unused{};
 };
 // The receiver takes no more, and waits for a Seal.
 struct Close {
@@ -113,6 +114,7 @@ struct Vote {
   std::uint64_t round;
   Stance stance;
   bool is_quiet;  // It has sent no Letter or Answer since its last Vote.
+  std::array<std::byte, 6> unused{};
 };
 struct Ping {
   static constexpr Kind kind = Kind::Ping;
