@@ -50,7 +50,7 @@ void time_calls(Samples& samples, std::uint32_t calls, Prepare prepare, Exchange
 inline Figures with_percentiles(Figures figures, const Comparison& samples) {
   for (const std::string percent : {"50", "90", "99", "99.9"}) {
     for (const auto& [side, time] : samples.at(std::stod(percent) / 100))
-      figures[side + "_p" + percent] = time;
+      figures[std::string(side).append("_p").append(percent)] = time;
   }
   return figures;
 }

@@ -14,7 +14,7 @@ namespace {
 
 using namespace std::chrono_literals;
 using lstm::Hidden;
-using lstm::Quad;
+using lstm::Quad;  // NOLINT(misc-unused-using-decls): only the device's pass sees its uses.
 using lstm::team;
 using lstm::units;
 

@@ -40,8 +40,8 @@ enum class Kind : std::uint8_t {
 };
 
 struct Frame {
-  std::uint32_t bytes;  // After this.
-  Kind kind;
+  std::uint32_t bytes = 0;  // After this.
+  Kind kind{};
   std::array<std::byte, 3> unused{};  // Padding would be sent uninitialised.
 };
 
@@ -71,8 +71,8 @@ struct Answer {
 // A change of Border::is_held_up.
 struct HeldUp {
   static constexpr Kind kind = Kind::HeldUp;
-  std::uint32_t route;
-  bool is_so;
+  std::uint32_t route = 0;
+  bool is_so = false;
   std::array<std::byte, 3> unused{};
 };
 // The receiver takes no more, and waits for a Seal.
@@ -111,9 +111,9 @@ enum class Stance : std::uint8_t { Staying, Draining, Closed };
 
 struct Vote {
   static constexpr Kind kind = Kind::Vote;
-  std::uint64_t round;
-  Stance stance;
-  bool is_quiet;  // It has sent no Letter or Answer since its last Vote.
+  std::uint64_t round = 0;
+  Stance stance{};
+  bool is_quiet = false;  // It has sent no Letter or Answer since its last Vote.
   std::array<std::byte, 6> unused{};
 };
 struct Ping {

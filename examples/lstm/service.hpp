@@ -17,9 +17,9 @@ struct Step {
   static constexpr unsigned most_units = units / 8;
   static constexpr unsigned max_block_size = most_units * team;
 
-  const UnitWeights* weights;  // In device memory, for all blocks.
-  Hidden* board;               // For each layer: where blocks that are not one cluster share their outputs.
-  OutputWeights output;
+  const UnitWeights* weights = nullptr;  // In device memory, for all blocks.
+  Hidden* board = nullptr; // For each layer: where blocks that are not one cluster share their outputs.
+  OutputWeights output{};
   std::array<std::array<float, most_units>, 2> cells{};
   std::array<Hidden, 2> saved{};  // Between leases.
   unsigned steps = 0;
