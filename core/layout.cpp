@@ -167,6 +167,7 @@ wire::QueueLayout lay_out_queues(const Extents& extents, const LaunchOptions& op
   layout.outcomes = packer.place(replies * sizeof(wire::Outcome));
   layout.replies = packer.place(replies * layout.reply_stride);
   layout.parcels = packer.place(extents.has_parcels ? replies * layout.reply_stride : 0);
+  layout.tail = packer.place(extents.tail_words * sizeof(std::uint64_t));
   layout.bytes = packer.end();
   return layout;
 }

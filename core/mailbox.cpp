@@ -127,7 +127,9 @@ Progress Mailbox::post_call(std::span<const std::byte> message, Ticket& ticket) 
   at<wire::Header>(postal_.layout.headers)[input_slot_] = header;
   publish(1, write_packet(header, message));
   // The next call's slot will then be in the cache, and its stores will not hold up those to the doorbell.
-  __builtin_prefetch(message_at(input_slot_), 1);
+  for (std::size_t byte = 0; byte < std::min<std::size_t>(message.size(), wire::max_long_packet_bytes);
+       byte += 64)
+    __builtin_prefetch(message_at(input_slot_) + byte, 1);
   __builtin_prefetch(at<wire::Header>(postal_.layout.headers) + input_slot_, 1);
   return {Status::Ok, 0, 1};
 }
@@ -136,17 +138,22 @@ Progress Mailbox::post_call(std::span<const std::byte> message, Ticket& ticket) 
 bool Mailbox::write_packet(wire::Header header, std::span<const std::byte> message) {
   const std::uint64_t published = sent_.load(std::memory_order::relaxed) + 1;
   const std::uint64_t tag = published % wire::tag_period;
-  if (message.size() > wire::max_packet_bytes || tag == packet_tag_ ||
+  const Extents& extents = postal_.extents;
+  if ((message.size() > wire::max_packet_bytes && extents.tail_words == 0) || tag == packet_tag_ ||
       published - known_handled_ > wire::tag_period) {
     return false;
   }
   packet_tag_ = tag;
+  const auto body = [&](std::size_t word) {
+    return wire::tagged(word_at(message, (word - 1) * wire::bytes_per_word), tag);
+  };
+  std::uint64_t* const tail = at<std::uint64_t>(postal_.layout.tail);
+  for (std::size_t word = 0; word < extents.tail_words; ++word)
+    std::atomic_ref(tail[word]).store(body(wire::max_packet_words + word), std::memory_order::relaxed);
   // Backwards, so that the bell's own cache line is written last.
   std::uint64_t* const words = &doorbell().words[wire::Doorbell::packet_word];
-  for (std::size_t word = postal_.extents.doorbell_words - 1; word > 0; --word) {
-    const std::uint64_t data = word_at(message, (word - 1) * wire::bytes_per_word);
-    std::atomic_ref(words[word]).store(wire::tagged(data, tag), std::memory_order::relaxed);
-  }
+  for (std::size_t word = extents.doorbell_words - 1; word > 0; --word)
+    std::atomic_ref(words[word]).store(body(word), std::memory_order::relaxed);
   std::atomic_ref(words[0]).store(wire::tagged(header.bits, tag), std::memory_order::relaxed);
   return true;
 }

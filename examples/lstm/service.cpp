@@ -65,7 +65,8 @@ PERCH_DEVICE float advance(const perch::GridContext& ctx, Step& state, const Uni
 
 perch::LaunchOptions options_for(const perch::Device& device, bool wants_cluster) {
   const auto shape = [](unsigned blocks) {
-    return perch::LaunchOptions::multi_block(blocks, std::size_t{team} * units / blocks).with_shared_memory(sizeof(Chip));
+    return perch::LaunchOptions::multi_block(blocks, std::size_t{team} * units / blocks)
+        .with_shared_memory(sizeof(Chip));
   };
   for (const bool is_cluster : {wants_cluster, false}) {
     for (const unsigned blocks : {16U, 8U}) {

@@ -42,9 +42,8 @@ inline constexpr std::size_t max_reduced_bytes = 32;
 // every block's part of a reduction. A grid-scope kernel's message in hand comes after those.
 struct alignas(128) Commons {
   std::uint32_t present, dismissed;  // See perch/device/roll_call.hpp.
-  wire::Header header;               // These three: see perch/device/relay.hpp.
+  wire::Header header;               // These two: see perch/device/relay.hpp.
   wire::Outcome outcome;
-  bool term_is_over;
 
   static constexpr std::size_t bytes_for(std::uint64_t blocks) {
     return sizeof(Commons) + 2 * blocks * max_reduced_bytes;

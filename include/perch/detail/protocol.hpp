@@ -191,13 +191,14 @@ struct Extents {
   std::uint32_t reply_bytes = 0;         // The same for replies.
   std::uint32_t staged_reply_bytes = 0;  // Of the largest reply that passes through shared memory.
   std::uint32_t doorbell_words = 1;      // In the packet that carries a message.
+  std::uint32_t tail_words = 0;          // The rest of it, if it is a long one.
   std::uint32_t receipt_words = 1;       // In the packet that answers a call.
   std::uint32_t letter_bytes = 0;        // Of the largest message that always fits a letter's packet.
   bool accepts_run = false;
   bool returns_run = false;
   bool has_parcels = false;  // Some reply does not fit a receipt.
 
-  constexpr explicit Extents(std::span<const Signature> signatures) {
+  constexpr explicit Extents(std::span<const Signature> signatures, Scope scope = Scope::Block) {
     const auto grow = [](std::uint32_t& most, std::uint32_t value) { most = std::max(most, value); };
     for (const auto& [message, reply] : signatures) {
       grow(message_bytes, message.bytes);
@@ -211,6 +212,14 @@ struct Extents {
       if (reply.fits(wire::max_staged_bytes)) grow(staged_reply_bytes, reply.bytes);
       has_parcels |= !reply.fits(wire::max_packet_bytes);
     }
+    if (scope == Scope::Grid && all_fit_a_long_packet() && message_bytes > wire::max_packet_bytes) {
+      doorbell_words = wire::max_packet_words;
+      tail_words = std::max(wire::packet_words(message_bytes) - doorbell_words, 1U);
+    }
+  }
+
+  [[nodiscard]] constexpr bool all_fit_a_long_packet() const {
+    return !accepts_run && message_bytes <= wire::max_long_packet_bytes;
   }
 };
 
@@ -265,7 +274,7 @@ struct Protocol<Handler, Messages<Types...>> {
   static constexpr Ordering ordering = ordering_of<Handler>();
   static constexpr std::array<Signature, count> signatures{
       Signature{Cargo<Types>::shape, Cargo<typename ReplyTo<Handler, Types>::type>::shape}...};
-  static constexpr Extents extents{signatures};
+  static constexpr Extents extents{signatures, scope};
 
   static constexpr std::array<Tags, count> tags{
       Tags{&type_tag<Types>, &type_tag<typename ReplyTo<Handler, Types>::type>}...};

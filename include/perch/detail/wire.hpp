@@ -3,6 +3,8 @@
 //
 // The host puts every message in a plain ring and then counts it on the doorbell. A small message that
 // travels alone is also copied into the doorbell itself, so the read that finds it has already fetched it.
+// A grid has only one block that polls, and so can afford a long packet, whose tail is polled with the
+// doorbell.
 //
 // Invariants
 //  1. Each atomic word has one writing side. The host writes the Doorbell; the block writes the Report and
@@ -12,7 +14,8 @@
 //     read.
 //  3. The host reserves a reply's place before it publishes the message, so the block never waits for the
 //     host.
-//  4. Tagged words are never used untagged, and a packet is always written whole, under a tag that differs
+//  4. Tagged words are never used untagged, and a packet is always written whole, tail and all, under a tag
+//  that differs
 //     from the one before. So a stale word carries the previous tag, however short the message and however
 //     often tags wrap. The doorbell's tag is the low 16 bits of the count, and the host writes no packet more
 //     than `tag_period` messages ahead of `handled`, so no later packet can match either.
@@ -58,6 +61,7 @@ constexpr std::uint32_t slot_after(std::uint32_t slot, std::size_t count, std::u
 // ---- Packets: a head and a short body, in words that each prove their own arrival ----
 
 inline constexpr std::uint32_t max_packet_bytes = 64;
+inline constexpr std::uint32_t max_long_packet_bytes = 512;
 inline constexpr std::uint32_t bytes_per_word = 6;
 inline constexpr std::uint32_t tag_shift = 8 * bytes_per_word;
 inline constexpr std::uint64_t tag_period = 1U << 16U;
@@ -194,6 +198,7 @@ struct QueueLayout {
   std::size_t headers, messages;  // The input ring.
   std::size_t outcomes, replies;  // The output ring.
   std::size_t parcels;            // A place for each call's reply.
+  std::size_t tail;               // The words of a long packet that the Doorbell has no room for.
   std::size_t bytes;
   std::uint32_t input_capacity, output_capacity;
   std::uint32_t message_stride, reply_stride;

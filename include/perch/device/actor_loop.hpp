@@ -205,7 +205,8 @@ class ActorLoop {
   }
 
   PERCH_DEVICE void serve_packet() {
-    const Stage stage{&desk().header, &desk().outcome, desk().message.data(), desk().reply.data()};
+    const Stage stage{&desk().header, &desk().outcome, Queues<Handler>::packet_place(term_, desk()),
+                      desk().reply.data()};
     if (dispatcher().group_rank() == 0) handle(stage, 0);
     thread_.sync_block();
     if (in_first_warp()) answer_packet(stage);
@@ -331,7 +332,7 @@ class ActorLoop {
   [[nodiscard]] PERCH_DEVICE Dispatcher<Handler> dispatcher() const {
     return {thread_, term_, queues_, desk(), state()};
   }
-  [[nodiscard]] PERCH_DEVICE Relay<Handler> relay() const { return {thread_, term_, dispatcher()}; }
+  [[nodiscard]] PERCH_DEVICE Relay<Handler> relay() const { return {thread_, term_, desk(), dispatcher()}; }
   [[nodiscard]] PERCH_DEVICE HookContext<Handler> hook_context() const {
     if constexpr (is_grid)
       return {thread_, term_.commons};

@@ -56,6 +56,7 @@ class Queues {
 
  public:
   static constexpr std::uint32_t receipt_words = Protocol::extents.receipt_words;
+  static constexpr std::uint32_t tail_words = Protocol::extents.tail_words;
   static constexpr std::uint32_t staged_stride = wire::stride_for(Protocol::extents.staged_reply_bytes);
 
   PERCH_DEVICE Queues(const wire::Term& term, std::uint64_t block)
@@ -64,6 +65,12 @@ class Queues {
   [[nodiscard]] PERCH_DEVICE wire::Doorbell& doorbell() const { return *as<wire::Doorbell>(base_); }
   [[nodiscard]] PERCH_DEVICE wire::Report& report() const {
     return *as<wire::Report>(base_ + sizeof(wire::Doorbell));
+  }
+
+  // Where the sentry puts a packet's message. The last word of a long one may spill over the first place on
+  // the stage, which is idle then.
+  [[nodiscard]] static PERCH_DEVICE std::byte* packet_place(const wire::Term& term, wire::Desk& desk) {
+    return tail_words > 0 ? backend::shared_memory() + term.shared.messages : desk.message.data();
   }
 
   // Where the reply to this message belongs, unless it rides in a receipt.

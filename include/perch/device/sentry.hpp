@@ -1,6 +1,8 @@
 // The first warp's watch on the doorbell: it decides the block's next turn, and when the lease is over.
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <cstdint>
 
 #include "perch/device/launch_context.hpp"
@@ -23,7 +25,7 @@ class Sentry {
         turn_began_(thread.ticks()),
         lease_ends_(turn_began_ + term.lease_ticks) {}
 
-  // Every lane of the first warp calls this. It returns true once it has put a packet's message on the desk,
+  // Every lane of the first warp calls this. It returns true once it has put a packet's message in its place,
   // and false once it has set Desk::backlog.
   [[nodiscard]] PERCH_DEVICE bool await_turn(std::uint64_t next) {
     const unsigned lane = thread_.lane();
@@ -39,11 +41,12 @@ class Sentry {
     std::uint64_t now = turn_began_ = idle_since;
     for (unsigned polls = 1;; ++polls) {
       const std::uint64_t word = read(lane < words ? lane : Doorbell::control_word);
-      const bool is_packet = expect.packet.matches(word) && now < until;
+      const Tail tail = read_tail();
+      const bool is_packet = expect.packet.matches(word) && has_tag(tail, next + 1) && now < until;
       if (thread_.warp_all(is_packet && (word & expect.needs_acquire) == 0))
-        return stage_packet(word, is_ordered);
+        return stage_packet(word, tail, is_ordered);
       if (!thread_.warp_all(expect.quiet.matches(word) && now < until)) {
-        if (!is_ordered && thread_.warp_all(is_packet)) return stage_packet(word, true);
+        if (!is_ordered && thread_.warp_all(is_packet)) return stage_packet(word, tail, true);
         const std::uint64_t control = thread_.shuffle(word, Doorbell::control_word);
         if (decide(control, published(word) - next, now, idle_since)) return false;
         if (lane == Doorbell::control_word) expect.packet.bits = expect.quiet.bits = calm_control_;
@@ -55,6 +58,10 @@ class Sentry {
 
  private:
   static constexpr std::uint32_t words = Doorbell::packet_word + Protocol::extents.doorbell_words;
+  static constexpr std::uint32_t tail_words = Protocol::extents.tail_words;
+  // A tail is read in rows of this many words, one for each lane.
+  static constexpr std::uint32_t row_words = 32;
+  using Tail = std::array<std::uint64_t, (tail_words + row_words - 1) / row_words>;
 
   static constexpr bool is_ordered = Protocol::ordering == Ordering::ReleaseAcquire;
   static constexpr std::uint64_t all_bits = ~std::uint64_t{0};
@@ -88,7 +95,9 @@ class Sentry {
   }
 
   [[nodiscard]] PERCH_DEVICE bool has_lanes() const {
-    return thread_.lane_count() >= words && thread_.lane_count() >= Protocol::extents.receipt_words;
+    constexpr std::uint32_t needed =
+        std::max({words, Protocol::extents.receipt_words, least(tail_words, row_words)});
+    return thread_.lane_count() >= needed;
   }
 
   // The bell's count, from the word that each lane has read.
@@ -101,11 +110,37 @@ class Sentry {
     return SystemRef<std::uint64_t>(doorbell_.words[word]).load();
   }
 
-  PERCH_DEVICE bool stage_packet(std::uint64_t word, bool acquire) {
+  // Lanes past its end read its last word.
+  [[nodiscard]] PERCH_DEVICE Tail read_tail() const {
+    Tail tail{};
+    if constexpr (tail_words > 0) {
+      auto* const from = as<std::uint64_t>(reinterpret_cast<std::byte*>(&doorbell_) + term_.queue.tail);
+      for (unsigned row = 0; row < tail.size(); ++row)
+        tail[row] =
+            SystemRef<std::uint64_t>(from[least(row * row_words + thread_.lane(), tail_words - 1)]).load();
+    }
+    return tail;
+  }
+
+  [[nodiscard]] static PERCH_DEVICE bool has_tag(const Tail& tail, std::uint64_t tag) {
+    std::uint64_t differences = 0;
+    if constexpr (tail_words > 0) {
+      for (const std::uint64_t word : tail) differences |= word ^ wire::tagged(0, tag);
+    }
+    return wire::tag_of(differences) == 0;
+  }
+
+  PERCH_DEVICE bool stage_packet(std::uint64_t word, const Tail& tail, bool acquire) {
     const unsigned lane = thread_.lane();
     if (acquire) fence<MemoryScope::System>(std::memory_order::acquire);
-    if (lane > Doorbell::packet_word && lane < words) {
-      as<Sextet>(desk_.message.data())[lane - Doorbell::packet_word - 1] = Sextet::of(word);
+    auto* const body = as<Sextet>(Queues<Handler>::packet_place(term_, desk_));
+    if (lane > Doorbell::packet_word && lane < words)
+      body[lane - Doorbell::packet_word - 1] = Sextet::of(word);
+    if constexpr (tail_words > 0) {
+      for (unsigned row = 0; row < tail.size(); ++row) {
+        if (const unsigned at = row * row_words + lane; lane < row_words && at < tail_words)
+          body[wire::max_packet_words - 1 + at] = Sextet::of(tail[row]);
+      }
     }
     if (lane == Doorbell::packet_word) desk_.header = {word};
     has_served_ = true;
