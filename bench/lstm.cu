@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "calls.hpp"
+#include "examples/lstm/board.hpp"
 #include "examples/lstm/service.hpp"
 #include "raw.cuh"
 
@@ -42,6 +43,7 @@ __global__ void __launch_bounds__(units_in_block* team)
   namespace cg = cooperative_groups;
   __shared__ std::array<Quad, lstm::inputs / 4> input;
   __shared__ std::array<Hidden, 2> hidden;
+  __shared__ std::array<lstm::Board, 2> boards;
   __shared__ lstm::OutputWeights output;
   const unsigned lane = threadIdx.x % team;
   const unsigned unit = blockIdx.x * units_in_block + threadIdx.x / team;
@@ -49,6 +51,11 @@ __global__ void __launch_bounds__(units_in_block* team)
     return __shfl_sync(~0U, value, static_cast<int>(other));
   };
   const lstm::UnitWeights& own = memory->weights[unit];
+
+  // No block posts before all boards are clear. An ordinary arrival would flush far more than those.
+  if (threadIdx.x < units) boards[0][threadIdx.x] = boards[1][threadIdx.x] = 0;
+  asm volatile("fence.release.sync_restrict::shared::cta.cluster; barrier.cluster.arrive.relaxed;" ::
+                   : "memory");
 
   Quad arriving{};
   if (threadIdx.x < team) arriving = reinterpret_cast<const Quad*>(&mailbox->input)[lane];
@@ -62,7 +69,6 @@ __global__ void __launch_bounds__(units_in_block* team)
   const std::array recurrent{lstm::part_of_sum(own.first_recurrent, memory->hidden[0].data(), lane),
                              lstm::part_of_sum(own.second_recurrent, memory->hidden[1].data(), lane)};
   if (threadIdx.x <= units) output.row[threadIdx.x] = memory->output.row[threadIdx.x];
-  cg::cluster_group::barrier_arrive();
   if (threadIdx.x < team) input[lane] = arriving;
   __syncthreads();
   cg::cluster_group::barrier_wait();
@@ -74,9 +80,12 @@ __global__ void __launch_bounds__(units_in_block* team)
       sum += lstm::dot(weights[at], values[at * lstm::parts + lane % lstm::parts]);
     results[layer] = lstm::activate(sum, biases[layer], cells[layer], lane, from);
     if (lane < blocks)
-      element(*cg::cluster_group::map_shared_rank(&hidden[layer], static_cast<int>(lane)), unit) =
-          results[layer];
-    cg::cluster_group::sync();
+      lstm::post(*cg::cluster_group::map_shared_rank(&boards[layer], static_cast<int>(lane)), unit, step,
+                 results[layer]);
+    __syncwarp();
+    if (threadIdx.x < units)
+      element(hidden[layer], threadIdx.x) = lstm::await(boards[layer], threadIdx.x, step);
+    __syncthreads();
   };
   run_layer(0, of_input, input.data());
   run_layer(1, between, hidden[0].data());

@@ -1,5 +1,6 @@
 // Message-driven kernels that are cooperative, and handlers of grid scope.
 #include <functional>
+#include <random>
 
 #include "foreign.hpp"
 #include "support.hpp"
@@ -91,6 +92,64 @@ CASE(GridScope, MessagesOfAboutAKibibyteArriveWhole, "GRD-4") {
                 std::inner_product(sent.begin(), sent.end(), weights.begin(), std::uint64_t{0}))
           << words;
     }
+  }
+}
+
+// Values of two sizes, all of which every block reads. The grid's last thread fails one that starts with a
+// one.
+template <std::size_t Count, perch::Ordering Order>
+struct Assayer {
+  using Long = std::array<std::uint16_t, Count>;
+  using Short = std::array<std::uint16_t, 3>;
+  using Accepts = perch::Messages<Long, Short>;
+  static constexpr auto scope = perch::Scope::Grid;
+  static constexpr auto ordering = Order;
+
+  template <std::size_t Size>
+  static constexpr std::uint64_t weigh(const std::array<std::uint16_t, Size>& values, std::size_t first,
+                                       std::size_t step) {
+    std::uint64_t sum = 0;
+    for (std::size_t at = first; at < Size; at += step) sum += (at + 1) * values[at];
+    return sum;
+  }
+  template <std::size_t Size>
+  PERCH_DEVICE std::uint64_t operator()(perch::Context<Assayer>& ctx,
+                                        const std::array<std::uint16_t, Size>& values) const {
+    if (values[0] == 1 && ctx.rank() == ctx.size() - 1) ctx.fail(Size);
+    return ctx.grid_reduce(weigh(values, ctx.thread_rank(), ctx.block_size()), std::plus<>());
+  }
+};
+
+template <class Handler>
+void expect_assays(const LaunchOptions& options, std::uint32_t turns) {
+  const auto kernel = perch::Device().spawn("assay", Handler{}, options);
+  std::mt19937 random(seed());
+  const auto try_one = [&](auto values) {
+    std::ranges::generate(values, [&] { return static_cast<std::uint16_t>(random()); });
+    values[0] %= 8;
+    const auto expect_answer = [&](const perch::Result<std::uint64_t>& answer) {
+      if (values[0] == 1)
+        EXPECT_EQ(answer.handler_code(), values.size());
+      else
+        EXPECT_EQ(answer.value(), options.grid_size * Handler::weigh(values, 0, 1));
+    };
+    const std::size_t sends = random() % 8 == 0 ? 1 + random() % 3 : 0;
+    for (std::size_t sent = 0; sent < sends; ++sent) kernel.send(values);
+    for (std::size_t sent = 0; sent < sends; ++sent) expect_answer(kernel.receive_for(ample));
+    expect_answer(kernel.call_for(values, ample));
+  };
+  for (std::uint32_t turn = 0; turn < turns && !testing::Test::HasFailure(); ++turn)
+    random() % 4 == 0 ? try_one(typename Handler::Short{}) : try_one(typename Handler::Long{});
+}
+
+CASE(GridScope, ValuesOfUpToHalfAKibibyteArriveWholeOneByOne, "GRD-4") {
+  const std::size_t cluster = perch::Device().capabilities().clusters ? few_blocks.grid_size : 1;
+  for (const LaunchOptions& options : {few_blocks, few_blocks.with_cluster_size(cluster).with_lease(200us),
+                                       LaunchOptions::single_block(70).with_queue_capacity(3),
+                                       LaunchOptions::multi_block(cluster, 20).with_cluster_size(cluster)}) {
+    expect_assays<Assayer<33, perch::Ordering::ReleaseAcquire>>(options, rounds(30, 2000));
+    // On a GPU this is enough for the tags of packets to wrap.
+    expect_assays<Assayer<256, perch::Ordering::MessageOnly>>(options, rounds(30, 60'000));
   }
 }
 

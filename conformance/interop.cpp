@@ -35,6 +35,7 @@ class Holds : public testing::Test {
   }
 };
 
+// NOLINTNEXTLINE(misc-multiple-inheritance): it is how GoogleTest adds a parameter to a fixture.
 class HoldModes : public Holds, public testing::WithParamInterface<KernelMode> {};
 INSTANTIATE_TEST_SUITE_P(, HoldModes, testing::Values(KernelMode::Persistent, KernelMode::EventDriven),
                          testing::PrintToStringParamName());

@@ -200,7 +200,7 @@ wire::SharedLayout lay_out_shared(std::string_view who, const Blueprint& bluepri
   const std::size_t wanted = is_scheduled                      ? 1
                              : blueprint.scope >= Scope::Block ? messages_staged_for_a_group
                                                                : options.block_size;
-  // Every block of a grid gets a stage, though only the first uses it.
+  // Every block of a grid gets a stage, though only the first uses more than one place.
   const std::size_t budget = blueprint.scope == Scope::Grid ? stage_budget / 4 : stage_budget;
   std::size_t messages = std::min({wanted, options.block_size, options.input_queue_capacity, budget / each});
   while (messages > 1 && with_stage_for(messages).bytes > available) messages /= 2;

@@ -63,7 +63,8 @@ TEST(Layout, QueueAreasAreAlignedAndApart) {
                      {queue.messages, in * queue.message_stride},
                      {queue.outcomes, 8 * out},
                      {queue.replies, out * queue.reply_stride},
-                     {queue.parcels, extents.has_parcels ? out * queue.reply_stride : 0}},
+                     {queue.parcels, extents.has_parcels ? out * queue.reply_stride : 0},
+                     {queue.tail, std::size_t{8} * extents.tail_words}},
                     queue.bytes);
   }
 }
@@ -80,6 +81,19 @@ TEST(Layout, TwoQueuesTakeAtMostTwiceTheirMessagesAnd64BytesEach) {
                 2 * (capacity * (2 * bytes + 64) + 4096))
           << bytes;
     }
+  }
+}
+
+TEST(Layout, AGridsPacketHoldsItsLongestMessage) {
+  for (std::uint32_t bytes = 1; bytes <= wire::max_long_packet_bytes + 1; ++bytes) {
+    const std::array signatures{Signature{{bytes, false}, {}}};
+    const Extents extents(signatures, Scope::Grid);
+    const std::uint32_t body = (extents.doorbell_words - 1 + extents.tail_words) * wire::bytes_per_word;
+    ASSERT_EQ(body >= bytes, bytes <= wire::max_long_packet_bytes) << bytes;
+    ASSERT_LT(body, bytes + 2 * wire::bytes_per_word);
+    ASSERT_EQ(Extents(signatures, Scope::Block).tail_words, 0U);
+    const wire::QueueLayout queue = lay_out_queues(extents, LaunchOptions{});
+    ASSERT_LE(queue.tail + std::size_t{8} * extents.tail_words, queue.bytes);
   }
 }
 

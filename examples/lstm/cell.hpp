@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cmath>
+#include <cstdint>
 #include <perch/handler.hpp>
 #include <vector>
 
@@ -25,6 +26,8 @@ PERCH_DEVICE inline float dot(Quad left, Quad right) {
 
 // A unit's outputs go to every team, which reads them as Quads.
 using Hidden = std::array<Quad, units / 4>;
+// The same on their way between blocks; see board.hpp.
+using Board = std::array<std::uint64_t, units>;
 
 PERCH_DEVICE inline float& element(Hidden& hidden, unsigned unit) {
   return hidden[unit / 4].values[unit % 4];

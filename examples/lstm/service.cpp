@@ -3,13 +3,16 @@
 
 #include <span>
 
+#include "board.hpp"
+
 namespace lstm {
 namespace {
 
 // The start of a block's shared memory. Its units' weights follow.
 struct Chip {
-  // For each layer. Steps write the two in turn, as a quick block writes one while a slow one reads the last.
+  // For each layer. Steps write the two in turn, as a quick warp writes one while a slow one reads the last.
   std::array<std::array<Hidden, 2>, 2> hidden;
+  std::array<Board, 2> boards;
 };
 
 PERCH_DEVICE Chip& chip_of(const perch::LaunchContext& ctx) { return ctx.shared<Chip>()[0]; }
@@ -20,22 +23,24 @@ PERCH_DEVICE unsigned first_unit(const perch::LaunchContext& ctx) {
   return static_cast<unsigned>(ctx.block_rank()) * (ctx.block_size() / team);
 }
 
-// Gives every block each team's `value`, as its `hidden[layer][side]`.
-PERCH_DEVICE void share(const perch::GridContext& ctx, Hidden* board, unsigned layer, unsigned side,
+// Gives every block each team's `value`, as its `hidden[layer][step % 2]`.
+PERCH_DEVICE void share(const perch::GridContext& ctx, Board* boards, unsigned layer, unsigned step,
                         float value) {
   const unsigned lane = ctx.thread_rank() % team;
   const unsigned unit = first_unit(ctx) + ctx.thread_rank() / team;
+  const auto gather = [&](Board& board) {
+    ctx.sync_warp();
+    if (const unsigned at = ctx.thread_rank(); at < units)
+      element(chip_of(ctx).hidden[layer][step % 2], at) = await(board, at, step);
+  };
   if (ctx.cluster_size() > 1) {
-    if (lane < ctx.cluster_size())
-      element(ctx.cluster_shared<Chip>(lane)[0].hidden[layer][side], unit) = value;
-    ctx.sync_cluster();
+    if (lane < ctx.cluster_size()) post(ctx.cluster_shared<Chip>(lane)[0].boards[layer], unit, step, value);
+    gather(chip_of(ctx).boards[layer]);
   } else {
-    if (lane == 0) element(board[layer], unit) = value;
-    ctx.sync_grid();
-    if (const unsigned at = ctx.thread_rank(); at < units / 4)
-      chip_of(ctx).hidden[layer][side][at] = board[layer][at];
-    ctx.sync_block();
+    if (lane == 0) post(boards[layer], unit, step, value);
+    gather(boards[layer]);
   }
+  ctx.sync_block();
 }
 
 PERCH_DEVICE float advance(const perch::GridContext& ctx, Step& state, const UnitWeights& own,
@@ -46,12 +51,13 @@ PERCH_DEVICE float advance(const perch::GridContext& ctx, Step& state, const Uni
     return ctx.shuffle(value, ctx.lane() - lane + other);
   };
   auto& [first, second] = chip_of(ctx).hidden;
-  const unsigned last = state.steps % 2;
-  const unsigned next = 1 - last;
+  const unsigned step = state.steps + 1;
+  const unsigned next = step % 2;
+  const unsigned last = 1 - next;
 
   const auto run_layer = [&](unsigned layer, float sum) {
     float cell = state.cells[layer][unit];
-    share(ctx, state.board, layer, next, activate(sum, own.biases[layer][lane / parts], cell, lane, from));
+    share(ctx, state.boards, layer, step, activate(sum, own.biases[layer][lane / parts], cell, lane, from));
     if (lane == 0) state.cells[layer][unit] = cell;
   };
   // What needs only the last step is done while the input is on its way.
@@ -59,7 +65,7 @@ PERCH_DEVICE float advance(const perch::GridContext& ctx, Step& state, const Uni
   const float second_sum = part_of_sum(own.second_recurrent, second[last].data(), lane);
   run_layer(0, first_sum + part_of_sum(own.input, reinterpret_cast<const Quad*>(&input), lane));
   run_layer(1, second_sum + part_of_sum(own.between, first[next].data(), lane));
-  if (ctx.thread_rank() == 0) ++state.steps;
+  if (ctx.thread_rank() == 0) state.steps = step;
   return output_of(state.output, second[next], lane, from);
 }
 
@@ -107,6 +113,9 @@ PERCH_DEVICE void Step::on_enter(perch::GridContext& ctx) {
   if (const unsigned at = ctx.thread_rank(); at < units / 4) {
     for (unsigned layer = 0; layer < 2; ++layer) chip_of(ctx).hidden[layer][steps % 2][at] = saved[layer][at];
   }
+  if (const unsigned at = ctx.thread_rank(); at < units) {
+    for (Board& board : chip_of(ctx).boards) post(board, at, steps, 0);
+  }
 }
 
 PERCH_DEVICE void Step::on_leave(perch::GridContext& ctx) {
@@ -117,8 +126,8 @@ PERCH_DEVICE void Step::on_leave(perch::GridContext& ctx) {
 
 Service::Service(const perch::Device& device, const Model& model, bool wants_cluster)
     : weights_(upload(device, UnitWeights::of(model))),
-      board_(device, 2),
-      kernel_(device.spawn("lstm", Step{weights_.data(), board_.data(), OutputWeights::of(model)},
+      boards_(device, 2),
+      kernel_(device.spawn("lstm", Step{weights_.data(), boards_.data(), OutputWeights::of(model)},
                            options_for(device, wants_cluster))) {}
 
 bool Service::keeps_weights_on_chip() const { return kernel_.options().shared_memory_size > sizeof(Chip); }

@@ -18,7 +18,7 @@ struct Step {
   static constexpr unsigned max_block_size = most_units * team;
 
   const UnitWeights* weights = nullptr;  // In device memory, for all blocks.
-  Hidden* board = nullptr;  // For each layer: where blocks that are not one cluster share their outputs.
+  Board* boards = nullptr;  // For each layer: where blocks that are not one cluster share their outputs.
   OutputWeights output{};
   std::array<std::array<float, most_units>, 2> cells{};
   std::array<Hidden, 2> saved{};  // Between leases.
@@ -41,7 +41,7 @@ class Service {
 
  private:
   perch::DeviceBuffer<UnitWeights> weights_;
-  perch::DeviceBuffer<Hidden> board_;
+  perch::DeviceBuffer<Board> boards_;
   perch::Kernel<Step> kernel_;
 };
 
