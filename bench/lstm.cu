@@ -91,12 +91,14 @@ __global__ void __launch_bounds__(units_in_block* team)
   run_layer(1, between, hidden[0].data());
 
   const float answer = output_of(output, hidden[1], lane, from);
-  if (lane != 0) return;
-  if (unit == 0) {
+  if (unit == 0 && lane == 0) {
     cuda::atomic_ref<std::uint64_t, cuda::thread_scope_system>(mailbox->answer)
         .store(std::uint64_t{step} << 32U | __float_as_uint(answer), cuda::memory_order_relaxed);
-    memory->steps = step;
   }
+  // The state is overwritten once the answer has gone, and every block has read it.
+  cg::cluster_group::sync();
+  if (lane != 0) return;
+  if (unit == 0) memory->steps = step;
   for (unsigned layer = 0; layer < 2; ++layer) {
     element(memory->hidden[layer], unit) = results[layer];
     memory->cells[layer][unit] = cells[layer];

@@ -124,22 +124,33 @@ template <class Handler>
 void expect_assays(const LaunchOptions& options, std::uint32_t turns) {
   const auto kernel = perch::Device().spawn("assay", Handler{}, options);
   std::mt19937 random(seed());
-  const auto try_one = [&](auto values) {
-    std::ranges::generate(values, [&] { return static_cast<std::uint16_t>(random()); });
-    values[0] %= 8;
-    const auto expect_answer = [&](const perch::Result<std::uint64_t>& answer) {
-      if (values[0] == 1)
-        EXPECT_EQ(answer.handler_code(), values.size());
-      else
-        EXPECT_EQ(answer.value(), options.grid_size * Handler::weigh(values, 0, 1));
-    };
-    const std::size_t sends = random() % 8 == 0 ? 1 + random() % 3 : 0;
-    for (std::size_t sent = 0; sent < sends; ++sent) kernel.send(values);
-    for (std::size_t sent = 0; sent < sends; ++sent) expect_answer(kernel.receive_for(ample));
-    expect_answer(kernel.call_for(values, ample));
+  const auto expect_answer = [&](const auto& values, const perch::Result<std::uint64_t>& answer) {
+    if (values[0] == 1)
+      EXPECT_EQ(answer.handler_code(), values.size());
+    else
+      EXPECT_EQ(answer.value(), options.grid_size * Handler::weigh(values, 0, 1));
   };
-  for (std::uint32_t turn = 0; turn < turns && !testing::Test::HasFailure(); ++turn)
-    random() % 4 == 0 ? try_one(typename Handler::Short{}) : try_one(typename Handler::Long{});
+  // Some sends come before a call, each a moment after the last, while the kernel may be reading that one.
+  const auto try_some = [&]<class Values>(std::vector<Values> all) {
+    for (Values& values : all) {
+      std::ranges::generate(values, [&] { return static_cast<std::uint16_t>(random()); });
+      values[0] %= 8;
+    }
+    const auto sent = std::span(all).first(all.size() - 1);
+    for (const Values& values : sent) {
+      kernel.send(values);
+      const auto until = std::chrono::steady_clock::now() + 1ns * (random() % (1U << random() % 16));
+      while (std::chrono::steady_clock::now() < until) {
+      }
+    }
+    for (const Values& values : sent) expect_answer(values, kernel.receive_for(ample));
+    expect_answer(all.back(), kernel.call_for(all.back(), ample));
+  };
+  for (std::uint32_t turn = 0; turn < turns && !testing::Test::HasFailure(); ++turn) {
+    const std::size_t count = random() % 2 == 0 ? 1 : 2 + random() % 3;
+    random() % 4 == 0 ? try_some(std::vector<typename Handler::Short>(count))
+                      : try_some(std::vector<typename Handler::Long>(count));
+  }
 }
 
 CASE(GridScope, ValuesOfUpToHalfAKibibyteArriveWholeOneByOne, "GRD-4") {
@@ -149,7 +160,7 @@ CASE(GridScope, ValuesOfUpToHalfAKibibyteArriveWholeOneByOne, "GRD-4") {
                                        LaunchOptions::multi_block(cluster, 20).with_cluster_size(cluster)}) {
     expect_assays<Assayer<33, perch::Ordering::ReleaseAcquire>>(options, rounds(30, 2000));
     // On a GPU this is enough for the tags of packets to wrap.
-    expect_assays<Assayer<256, perch::Ordering::MessageOnly>>(options, rounds(30, 60'000));
+    expect_assays<Assayer<256, perch::Ordering::MessageOnly>>(options, rounds(30, 40'000));
   }
 }
 

@@ -158,8 +158,10 @@ CASE_F(Scheduler, AnUrgentItemIsTakenInPastAFullShelfAndALongRange, "SCH-4") {
   for (const Item& item : {endless, endless, Item{.payload = {}, .priority = 1}})
     ASSERT_EQ(kernel.call_for(item, ample).status(), Status::Ok);
   EXPECT_EQ(kernel.call_for(endless, 20ms).status(), Status::Timeout);
+  std::chrono::microseconds stay = 0us;  // A slow machine needs a longer one to reach the item.
   EXPECT_TRUE(eventually([&] {
     kernel.activate();
+    std::this_thread::sleep_for(stay += 200us);
     kernel.deactivate();
     return traces[0].runs == 1;
   }));

@@ -1,6 +1,7 @@
 // The scheduler's settings: what each does, and those that are refused.
 #include <set>
 #include <sstream>
+#include <utility>
 
 #include "scheduler_support.hpp"
 
@@ -19,26 +20,20 @@ class SchedulerSettings : public SchedulerCase {
     kernel.wait_idle(ample);
     return kernel.work_metrics();
   }
-  std::vector<WorkMetrics> after_burst(std::size_t blocks, const SchedulerConfig& config,
-                                       std::uint32_t count) {
-    return after_burst(blocks, config, {Item{.payload = {.microseconds = microseconds_}, .count = count}});
+  std::vector<WorkMetrics> after_burst(std::size_t blocks, const SchedulerConfig& config, std::uint32_t count,
+                                       std::uint32_t microseconds = shortest) {
+    return after_burst(blocks, config, {Item{.payload = {.microseconds = microseconds}, .count = count}});
   }
 
   // A burst may be over before a slow machine has moved any of it, so each try's items last longer.
   template <class Condition>
-  bool in_some_burst(const Condition& holds) {
-    const bool has_held = eventually([&] {
-      if (holds()) return true;
-      microseconds_ = std::min(4 * microseconds_, 128 * shortest);
-      return false;
-    });
-    microseconds_ = shortest;
-    return has_held;
+  static bool in_some_burst(const Condition& holds) {
+    std::uint32_t microseconds = shortest;
+    return eventually(
+        [&] { return holds(std::exchange(microseconds, std::min(4 * microseconds, 128 * shortest))); });
   }
 
- private:
   static constexpr std::uint32_t shortest = 2000;
-  std::uint32_t microseconds_ = shortest;
 };
 
 CASE_F(SchedulerSettings, HigherPrioritiesRunFirst, "SCH-4") {
@@ -92,21 +87,23 @@ CASE_F(SchedulerSettings, OnlyPriorityTakesUrgentWorkToABlockThatIsBusy, "SCH-4"
 CASE_F(SchedulerSettings, NoWorkMovesBelowAThreshold, "SCH-10") {
   const std::uint32_t count = 10 * warp;
   EXPECT_EQ(after_burst(2, {.steal_threshold = count + 1}, count)[1].run, 0U);
-  EXPECT_TRUE(in_some_burst([&] { return after_burst(2, {.steal_threshold = warp}, count)[1].stolen > 0; }));
+  EXPECT_TRUE(in_some_burst(
+      [&](auto length) { return after_burst(2, {.steal_threshold = warp}, count, length)[1].stolen > 0; }));
   for (const SchedulingStrategy strategy : {SchedulingStrategy::WorkSharing, SchedulingStrategy::Hybrid}) {
     SchedulerConfig config{.strategy = strategy, .steal_threshold = count + 1, .share_threshold = count};
     EXPECT_EQ(after_burst(2, config, count)[1].run, 0U);
     config.share_threshold = count - warp - 5;
-    EXPECT_TRUE(in_some_burst([&] { return after_burst(2, config, count)[0].shared == 5; }));
+    EXPECT_TRUE(
+        in_some_burst([&](auto length) { return after_burst(2, config, count, length)[0].shared == 5; }));
   }
 }
 
 // A block takes what it was given all at once, and has run that before it is short again.
 CASE_F(SchedulerSettings, ABatchIsNoLargerThanAllowed, "SCH-10") {
-  const auto largest_batch = [&](std::size_t most) {
+  const auto largest_batch = [&](std::size_t most, std::uint32_t length) {
     std::vector<Item> items;
     for (std::uint32_t node = 0; node < 8 * warp; ++node)
-      items.push_back({{.node = node, .microseconds = 5000}});
+      items.push_back({{.node = node, .microseconds = length}});
     after_burst(2, {.steal_threshold = 1, .max_steal_batch = most}, items);
     std::uint32_t largest = 0;
     for (const Trace& trace : traces.span().first(std::size_t{8} * warp)) {
@@ -115,27 +112,27 @@ CASE_F(SchedulerSettings, ABatchIsNoLargerThanAllowed, "SCH-10") {
     return largest;
   };
   // A second may have been on its way before the first was seen.
-  EXPECT_LE(largest_batch(3), 2 * 3U);
-  EXPECT_TRUE(eventually([&] { return largest_batch(32) > 2 * 3U; }));
+  EXPECT_LE(largest_batch(3, 5000), 2 * 3U);
+  EXPECT_TRUE(in_some_burst([&](auto length) { return largest_batch(32, length) > 2 * 3U; }));
 }
 
 // With a threshold that only the first block reaches, work takes just one hop.
 CASE_F(SchedulerSettings, WorkGoesOnlyToTheNeighbourhood, "SCH-10") {
-  const auto reached = [&](std::size_t neighbours) {
+  const auto reached = [&](std::size_t neighbours, std::uint32_t length) {
     const std::size_t threshold = std::size_t{12} * warp;
     const auto blocks =
-        after_burst(5, {.steal_threshold = threshold, .steal_neighborhood = neighbours}, 20 * warp);
+        after_burst(5, {.steal_threshold = threshold, .steal_neighborhood = neighbours}, 20 * warp, length);
     std::set<std::size_t> thieves;
     for (std::size_t block = 1; block < blocks.size(); ++block) {
       if (blocks[block].run > 0) thieves.insert(block);
     }
     return thieves;
   };
-  EXPECT_LE(reached(1).size(), 1U);
-  EXPECT_TRUE(in_some_burst([&] { return reached(1) == std::set<std::size_t>{1}; }));
-  const auto reaches_far = [&] {
-    const auto blocks =
-        after_burst(5, {.steal_threshold = std::size_t{30} * warp, .steal_neighborhood = 2}, 90 * warp);
+  EXPECT_LE(reached(1, shortest).size(), 1U);
+  EXPECT_TRUE(in_some_burst([&](auto length) { return reached(1, length) == std::set<std::size_t>{1}; }));
+  const auto reaches_far = [&](std::uint32_t length) {
+    const auto blocks = after_burst(5, {.steal_threshold = std::size_t{30} * warp, .steal_neighborhood = 2},
+                                    90 * warp, length);
     return blocks[1].run > 0 && blocks[3].run > 0;
   };
   EXPECT_TRUE(in_some_burst(reaches_far));

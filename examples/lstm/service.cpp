@@ -114,7 +114,10 @@ PERCH_DEVICE void Step::on_enter(perch::GridContext& ctx) {
     for (unsigned layer = 0; layer < 2; ++layer) chip_of(ctx).hidden[layer][steps % 2][at] = saved[layer][at];
   }
   if (const unsigned at = ctx.thread_rank(); at < units) {
-    for (Board& board : chip_of(ctx).boards) post(board, at, steps, 0);
+    for (unsigned layer = 0; layer < 2; ++layer) {
+      post(chip_of(ctx).boards[layer], at, steps, 0);
+      if (ctx.block_rank() == 0) post(boards[layer], at, steps, 0);
+    }
   }
 }
 

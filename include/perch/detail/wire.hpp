@@ -15,10 +15,9 @@
 //  3. The host reserves a reply's place before it publishes the message, so the block never waits for the
 //     host.
 //  4. Tagged words are never used untagged, and a packet is always written whole, tail and all, under a tag
-//  that differs
-//     from the one before. So a stale word carries the previous tag, however short the message and however
-//     often tags wrap. The doorbell's tag is the low 16 bits of the count, and the host writes no packet more
-//     than `tag_period` messages ahead of `handled`, so no later packet can match either.
+//     that differs from the one before. So a stale word carries the previous tag, however short the message
+//     and however often tags wrap. The doorbell's tag is the low 16 bits of the count, and the host writes no
+//     packet more than `tag_period` messages ahead of `handled`, so no later packet can match either.
 #pragma once
 
 #include <array>

@@ -7,8 +7,7 @@
 //     and reads the outcome after the second. Between them any thread reads the message, and records an
 //     outcome by an atomic maximum.
 //  2. The other blocks do nothing but wait at the first barrier, so block 0's decision to leave is theirs,
-//  and
-//     their desks and stages are its to write.
+//     and their desks and stages are its to write.
 //  3. The barriers release and acquire at device scope. Block 0's system-scope fences lie outside them, and
 //     so order every block's accesses with the host's.
 //  4. The outcome on block 0's desk is zero between messages.
