@@ -62,7 +62,7 @@ CASE_F(K2kFlow, ACycleOfFullInboxesIsReportedByNameAndCanBeTerminated, "K2K-10")
   EXPECT_EQ(perch::DeviceBuffer<int>(device, 1).size(), 1U);
 
   const auto dead = stages[1].terminate(perch::Stop::Now);
-  EXPECT_GE(dead.size(), 3U);
+  EXPECT_GE(dead.size(), 2U);  // Its inbox holds three or four, and it may take one more turn.
   for (const auto& letter : dead) EXPECT_EQ(letter.sender, "stage 1");
   settle({"stage 1", "stage 3"});
   const Status status = answer.get_for(ample).status();

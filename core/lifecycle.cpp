@@ -166,6 +166,8 @@ void advance_termination(Actor& actor) {
   const std::scoped_lock lock(actor.lifecycle);
   if (actor.state() != KernelState::Terminating) return;
   Keeper& keeper = actor.runtime().keeper();
+  // Closing it frees senders that wait for room, and so may let it go on with what it should hand back.
+  if (!actor.finishes_queued) keeper.set_wanted(actor, false);
   // A sender that took its latch before the state changed may still add a message.
   actor.is_sealed = actor.is_sealed || (is_closed_to_kernels(actor) && !actor.has_sender());
   // A term's last report can tell of more work, so this is read first.

@@ -44,7 +44,8 @@ CASE(Devices, ACycleOfFullInboxesIsReportedWithItsDevices, "FAR-3 K2K-10") {
     const auto answer = here.call_async(Token{1000, 0, 2});
     EXPECT_TRUE(refuses(Status::Deadlock, {"'stage' -> 'stage' on device 1"},
                         [&] { router.wait_idle({"stage", {devices[1], "stage"}}, ample); }));
-    EXPECT_GE(there.terminate(perch::Stop::Now).size(), 3U);
+    // Its inbox holds three or four, and it may take one more turn.
+    EXPECT_GE(there.terminate(perch::Stop::Now).size(), 2U);
   });
 }
 
