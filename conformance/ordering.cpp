@@ -63,6 +63,31 @@ TYPED_CASE(Ordering, AFinishedCopyIsReadFresh, "MSG-13") {
   }
 }
 
+// Each store is a write of its own across the bus, and they queue up in several places. A reply that was not
+// released after them would overtake some.
+struct Scatter {
+  using Accepts = perch::Messages<std::uint32_t>;
+  static constexpr std::uint32_t stores = 4096;
+  static constexpr std::size_t stride = 8;
+  std::uint32_t* out;
+
+  PERCH_DEVICE std::uint32_t operator()(perch::Context<Scatter>& ctx, std::uint32_t value) const {
+    for (std::uint32_t at = ctx.rank(); at < stores; at += ctx.size()) out[at * stride] = value;
+    return value;
+  }
+};
+
+CASE(ReleaseAcquire, AReplyDoesNotOvertakeScatteredStores, "MSG-13") {
+  const perch::Device device;
+  perch::CoherentBuffer<std::uint32_t> out(device, Scatter::stores * Scatter::stride);
+  const auto kernel = device.spawn("scatter", Scatter{out.data()}, LaunchOptions::single_block(256));
+  for (std::uint32_t round = 1; round <= rounds(10, 2000); ++round) {
+    if (round % 2 == 0) kernel.send(round);
+    ASSERT_EQ(round % 2 == 0 ? kernel.receive() : kernel.call(round), round);
+    for (std::uint32_t at = Scatter::stores; at-- > 0;) ASSERT_EQ(out[at * Scatter::stride], round) << at;
+  }
+}
+
 using Line = std::array<std::uint64_t, 8>;
 
 struct Complement {
