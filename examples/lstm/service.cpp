@@ -13,6 +13,8 @@ struct Chip {
   // For each layer. Steps write the two in turn, as a quick warp writes one while a slow one reads the last.
   std::array<std::array<Hidden, 2>, 2> hidden;
   std::array<Board, 2> boards;
+  // Each thread's part of the first layer's recurrent sum, for the next step.
+  std::array<float, Step::max_block_size> head_starts;
 };
 
 PERCH_DEVICE Chip& chip_of(const perch::LaunchContext& ctx) { return ctx.shared<Chip>()[0]; }
@@ -23,13 +25,16 @@ PERCH_DEVICE unsigned first_unit(const perch::LaunchContext& ctx) {
   return static_cast<unsigned>(ctx.block_rank()) * (ctx.block_size() / team);
 }
 
-// Gives every block each team's `value`, as its `hidden[layer][step % 2]`.
+// Gives every block each team's `value`, as its `hidden[layer][step % 2]`. Calls `meanwhile` while the
+// values are on their way.
+template <class Work>
 PERCH_DEVICE void share(const perch::GridContext& ctx, Board* boards, unsigned layer, unsigned step,
-                        float value) {
+                        float value, Work meanwhile) {
   const unsigned lane = ctx.thread_rank() % team;
   const unsigned unit = first_unit(ctx) + ctx.thread_rank() / team;
   const auto gather = [&](Board& board) {
     ctx.sync_warp();
+    meanwhile();
     if (const unsigned at = ctx.thread_rank(); at < units)
       element(chip_of(ctx).hidden[layer][step % 2], at) = await(board, at, step);
   };
@@ -50,21 +55,25 @@ PERCH_DEVICE float advance(const perch::GridContext& ctx, Step& state, const Uni
   const auto from = [&](float value, unsigned other) {
     return ctx.shuffle(value, ctx.lane() - lane + other);
   };
-  auto& [first, second] = chip_of(ctx).hidden;
+  auto& first = chip_of(ctx).hidden[0];
+  auto& second = chip_of(ctx).hidden[1];
   const unsigned step = state.steps + 1;
   const unsigned next = step % 2;
   const unsigned last = 1 - next;
 
-  const auto run_layer = [&](unsigned layer, float sum) {
+  const auto run_layer = [&](unsigned layer, float sum, auto meanwhile) {
     float cell = state.cells[layer][unit];
-    share(ctx, state.boards, layer, step, activate(sum, own.biases[layer][lane / parts], cell, lane, from));
+    const float value = activate(sum, own.biases[layer][lane / parts], cell, lane, from);
+    share(ctx, state.boards, layer, step, value, meanwhile);
     if (lane == 0) state.cells[layer][unit] = cell;
   };
-  // What needs only the last step is done while the input is on its way.
-  const float first_sum = part_of_sum(own.first_recurrent, first[last].data(), lane);
-  const float second_sum = part_of_sum(own.second_recurrent, second[last].data(), lane);
-  run_layer(0, first_sum + part_of_sum(own.input, reinterpret_cast<const Quad*>(&input), lane));
-  run_layer(1, second_sum + part_of_sum(own.between, first[next].data(), lane));
+  // Each layer's recurrent sum is made while the other layer's outputs pass between blocks.
+  float& first_sum = chip_of(ctx).head_starts[ctx.thread_rank()];
+  float second_sum = 0;
+  run_layer(0, first_sum + part_of_sum(own.input, reinterpret_cast<const Quad*>(&input), lane),
+            [&] { second_sum = part_of_sum(own.second_recurrent, second[last].data(), lane); });
+  run_layer(1, second_sum + part_of_sum(own.between, first[next].data(), lane),
+            [&] { first_sum = part_of_sum(own.first_recurrent, first[next].data(), lane); });
   if (ctx.thread_rank() == 0) state.steps = step;
   return output_of(state.output, second[next], lane, from);
 }
@@ -110,6 +119,9 @@ PERCH_DEVICE void Step::on_enter(perch::GridContext& ctx) {
   const std::span<Quad> to = ctx.shared<Quad>(sizeof(Chip));
   const auto* const from = reinterpret_cast<const Quad*>(weights + first_unit(ctx));
   for (std::size_t at = ctx.thread_rank(); at < to.size(); at += ctx.block_size()) to[at] = from[at];
+  const UnitWeights& own = weights[first_unit(ctx) + ctx.thread_rank() / team];
+  chip_of(ctx).head_starts[ctx.thread_rank()] =
+      part_of_sum(own.first_recurrent, saved[0].data(), ctx.thread_rank() % team);
   if (const unsigned at = ctx.thread_rank(); at < units / 4) {
     for (unsigned layer = 0; layer < 2; ++layer) chip_of(ctx).hidden[layer][steps % 2][at] = saved[layer][at];
   }
