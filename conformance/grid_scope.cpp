@@ -164,6 +164,43 @@ CASE(GridScope, ValuesOfUpToHalfAKibibyteArriveWholeOneByOne, "GRD-4") {
   }
 }
 
+// It has no barrier of its own. Each thread checks what a thread of the next block stored for the last turn.
+struct Handover {
+  using Accepts = perch::Messages<std::uint32_t>;
+  static constexpr auto scope = perch::Scope::Grid;
+  static constexpr auto ordering = perch::Ordering::MessageOnly;
+  static constexpr std::uint32_t stale = 1'000'000;
+  std::uint32_t* rows;  // Two, which turns write by turns.
+
+  PERCH_DEVICE std::uint32_t operator()(perch::Context<Handover>& ctx, std::uint32_t turn) const {
+    const std::uint32_t size = ctx.size();
+    if (rows[(turn - 1) % 2 * size + (ctx.rank() + ctx.block_size()) % size] != turn - 1) ctx.fail(stale);
+    rows[turn % 2 * size + ctx.rank()] = turn;
+    if (turn % 5 == 0 && ctx.rank() == turn % size) ctx.fail(turn);
+    return turn;
+  }
+};
+
+CASE(GridScope, EachMessageSeesEveryBlocksStoresForTheLast, "GRD-4") {
+  const perch::Device device;
+  const std::size_t cluster = device.capabilities().clusters ? few_blocks.grid_size : 1;
+  for (const LaunchOptions& options : {few_blocks, few_blocks.with_cluster_size(cluster)}) {
+    perch::DeviceBuffer<std::uint32_t> rows(device, 2 * options.grid_size * options.block_size);
+    const auto kernel = device.spawn("handover", Handover{rows.data()}, options);
+    const auto is_right = [](std::uint32_t turn, const perch::Result<std::uint32_t>& answer) {
+      return turn % 5 == 0 ? answer.handler_code() == turn : answer.value() == turn;
+    };
+    // Two lone calls, and then a backlog.
+    for (std::uint32_t turn = 1; turn < rounds(60, 40'000); turn += 4) {
+      for (const std::uint32_t each : {turn, turn + 1})
+        ASSERT_TRUE(is_right(each, kernel.call_for(each, ample))) << each;
+      const std::array batch{turn + 2, turn + 3};
+      kernel.send_batch(batch);
+      for (const std::uint32_t each : batch) ASSERT_TRUE(is_right(each, kernel.receive_for(ample))) << each;
+    }
+  }
+}
+
 CASE(GridScope, AnyBlockCanFailAMessage, "GRD-4") {
   const auto kernel = perch::Device().spawn("poll", Poll{}, few_blocks);
   EXPECT_EQ(kernel.call_for(fail_with + 9, ample).handler_code(), 9U);

@@ -195,9 +195,9 @@ class ActorLoop {
     thread_.cluster_size() > 1 ? thread_.sync_cluster() : thread_.sync_block();
   }
 
-  PERCH_DEVICE void handle(const Stage& stage, std::uint32_t index) {
+  PERCH_DEVICE void handle(const Stage& stage, std::uint32_t index, bool is_packet) {
     if constexpr (is_grid)
-      relay().lead(stage, index);
+      relay().lead(stage, index, is_packet);
     else if constexpr (Protocol::has_k2k)
       dispatcher().handle(stage, index, mail_from_host(stage.headers[index]));
     else
@@ -207,9 +207,12 @@ class ActorLoop {
   PERCH_DEVICE void serve_packet() {
     const Stage stage{&desk().header, &desk().outcome, Queues<Handler>::packet_place(term_, desk()),
                       desk().reply.data()};
-    if (dispatcher().group_rank() == 0) handle(stage, 0);
+    if (dispatcher().group_rank() == 0) handle(stage, 0, true);
     thread_.sync_block();
-    if (in_first_warp()) answer_packet(stage);
+    if (in_first_warp()) {
+      answer_packet(stage);
+      if constexpr (is_grid) relay().catch_up();
+    }
     advance(1);
   }
 
@@ -258,7 +261,7 @@ class ActorLoop {
       bool late = false;
       while (done < staged && !late) {
         const std::uint32_t index = done + dispatcher.group_rank();
-        if (index < staged) handle(stage, index);
+        if (index < staged) handle(stage, index, false);
         done = least(done + dispatcher.group_count(), staged);
         late = thread_.block_any(thread_.thread_rank() == 0 && thread_.ticks() >= turn_ends);
       }

@@ -130,6 +130,7 @@ class Context : public detail::GroupContext<detail::scope_of<Handler>()> {
   /// handler still returns as usual. Any thread of the group may call this, and the greatest code wins.
   PERCH_DEVICE void fail(std::uint32_t code) const {
     detail::record<scope>(*outcome_, Outcome::make(Outcome::Kind::Failed, code));
+    if constexpr (scope == Scope::Grid) fence(std::memory_order::release);  // See relay.hpp.
   }
 
   /// For a handler that returns a run: the reply's own place in host memory, `max_message_size` long. Write

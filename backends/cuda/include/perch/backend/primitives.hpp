@@ -47,6 +47,12 @@ __device__ inline Dim3 cluster_dim() {
 }
 __device__ inline unsigned rank_in_cluster() { return cooperative_groups::cluster_group::block_rank(); }
 __device__ inline void sync_cluster() { cooperative_groups::cluster_group::sync(); }
+__device__ inline void sync_cluster_on_chip() {
+  asm volatile(
+      "fence.release.sync_restrict::shared::cta.cluster; barrier.cluster.arrive.relaxed; "
+      "barrier.cluster.wait;" ::
+          : "memory");
+}
 __device__ inline std::byte* map_shared(std::byte* own, unsigned rank) {
   return cooperative_groups::cluster_group::map_shared_rank(own, static_cast<int>(rank));
 }
@@ -54,6 +60,7 @@ __device__ inline std::byte* map_shared(std::byte* own, unsigned rank) {
 __device__ inline Dim3 cluster_dim() { return {}; }
 __device__ inline unsigned rank_in_cluster() { return 0; }
 __device__ inline void sync_cluster() { sync_block(); }
+__device__ inline void sync_cluster_on_chip() { sync_block(); }
 __device__ inline std::byte* map_shared(std::byte* own, unsigned /*rank*/) { return own; }
 #endif
 

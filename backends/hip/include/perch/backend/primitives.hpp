@@ -78,6 +78,7 @@ __device__ inline void sync_grid() {
 __device__ inline Dim3 cluster_dim() { return {}; }
 __device__ inline unsigned rank_in_cluster() { return 0; }
 __device__ inline void sync_cluster() { sync_block(); }
+__device__ inline void sync_cluster_on_chip() { sync_block(); }
 __device__ inline std::byte* map_shared(std::byte* own, unsigned /*rank*/) { return own; }
 
 // Lanes move together, so this only stops the compiler from moving accesses across it.

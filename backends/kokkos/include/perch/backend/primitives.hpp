@@ -34,6 +34,7 @@ std::byte* map_shared(std::byte* own, unsigned rank);
 
 void sync_grid();
 void sync_cluster();
+inline void sync_cluster_on_chip() { sync_cluster(); }
 void sync_block();
 bool block_any(bool vote);
 void sync_warp();
