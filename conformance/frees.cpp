@@ -66,7 +66,7 @@ CASE(Frees, LeaveMemoryAloneWhileTheApplicationsStreamUsesIt, "PRO-8 DEV-5") {
   perch::Stream stream = perch::Stream::borrow(device, native.get());
   const auto original = iota_vector<std::uint32_t>(1000);
   perch::PinnedBuffer<std::uint32_t> source(device, original.size());
-  perch::PinnedBuffer<std::uint32_t> result(device, original.size());
+  perch::DeviceBuffer<std::uint32_t> result(device, original.size());
   std::ranges::copy(original, source.begin());
   if (launches_block()) gate.open();
   stream.launch({}, gate.handler());
@@ -81,8 +81,7 @@ CASE(Frees, LeaveMemoryAloneWhileTheApplicationsStreamUsesIt, "PRO-8 DEV-5") {
   gate.open();
   flush.get();
   EXPECT_EQ(device.pending_free_bytes(), 0U);
-  stream.synchronize();
-  EXPECT_TRUE(std::ranges::equal(result, original));
+  EXPECT_EQ(download(result, stream), original);
 }
 
 CASE(Frees, AreLimitedInBytes, "PRO-9") {

@@ -160,7 +160,7 @@ CASE_P(GridK2k, LongValuesAndSpansReachEveryBlockWhole, "K2K-25") {
     for (std::uint32_t first = 0; first < 3; ++first) {
       GridStage::Long words{};
       std::iota(words.begin(), words.end(), first);
-      EXPECT_EQ(sender.block(0).call(words), options.grid_size * checksum(words));
+      EXPECT_EQ(sender.block(0).call(words), static_cast<std::uint32_t>(options.grid_size) * checksum(words));
     }
   }
   // The first of these sizes travels in a packet, and the second in a payload slot.
@@ -173,7 +173,7 @@ CASE_P(GridK2k, LongValuesAndSpansReachEveryBlockWhole, "K2K-25") {
     std::uint32_t total = 0;
     for (const std::size_t length : {longest, std::size_t{0}, std::size_t{1}, longest - 3}) {
       const auto values = iota_vector<std::uint16_t>(length, 5);
-      EXPECT_EQ(first.call(values), options.grid_size * checksum(values));
+      EXPECT_EQ(first.call(values), static_cast<std::uint32_t>(options.grid_size) * checksum(values));
       total += checksum(values);
     }
     router.wait_idle({first, last}, long_timeout);

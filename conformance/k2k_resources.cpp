@@ -191,7 +191,9 @@ CASE_F(K2kResources, QueuesAndInboxesThatAreTooLargeAreRefusedWithTheirOptions, 
     EXPECT_TRUE(refuses(Status::OutOfMemory, {"'huge'", "bytes of device memory", "inbox_capacity 65536"},
                         spawn(wide.with_inbox_capacity(65'536))));
   }
-  const auto publisher = device.spawn("publisher", Source{}, wide.without_auto_activate());
+  // Each block's table lists every block of its own kernel.
+  const LaunchOptions publishing = wide.with_max_peers(1024).without_auto_activate();
+  const auto publisher = device.spawn("publisher", Source{}, publishing);
   const std::size_t blocks = publisher.options().grid_size;
   const perch::Topic<BulkForwarder::Span> topic(device);
   topic.add_publisher(publisher);

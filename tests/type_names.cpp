@@ -1,6 +1,8 @@
-// Checks that the device compiler spells type names as the host compiler does, because MPI ranks match
-// message types by name. This test needs no device.
+// Checks that the host and the device compiler agree about types, although nvcc rewrites the source for the
+// host. MPI ranks match message types by name, and the host sizes memory by the traits. This test needs no
+// device.
 #include <iostream>
+#include <perch/detail/meta/declarations.hpp>
 #include <perch/detail/meta/type_name.hpp>
 
 namespace outer {
@@ -13,6 +15,14 @@ struct Hidden {};
 }  // namespace outer
 
 namespace {
+
+struct WithTraits {
+  using Listed = perch::Channels<perch::Channel<float, 3>>;
+  PERCH_TRAITS(perch::Scope::Grid, Listed{}, perch::MaxSends{2}, perch::NoSends<int>{});
+};
+static_assert(std::same_as<perch::detail::ChannelsOf<WithTraits>, WithTraits::Listed>);
+static_assert(perch::detail::sends_of<WithTraits, int>() == 0);
+static_assert(perch::detail::sends_of<WithTraits, long>() == 2);
 
 template <class T>
 bool is_called(std::string_view name) {

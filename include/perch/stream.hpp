@@ -139,7 +139,8 @@ class Stream {
   void replay(const Graph& graph);
 
   /// Copies between buffers, spans, vectors or arrays of the same element type and size, in any direction.
-  /// Both must stay alive and unchanged until the stream has passed the copy.
+  /// Both must stay alive and unchanged until the stream has passed the copy. If both are in host memory, or
+  /// one is not pinned, this call may wait for the stream's earlier work.
   template <detail::NonOwningOrLvalue From, detail::NonOwningOrLvalue To>
   void copy(From&& from, To&& to) {  // NOLINT(cppcoreguidelines-missing-std-forward)
     const std::span source(from.data(), from.size());

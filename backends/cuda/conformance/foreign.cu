@@ -187,6 +187,8 @@ LastError take_last_error() {
 bool foreign_reset() {
   // Built over HIP, Perch has no context ids.
   if (perch::backend_name() != "cuda") return false;
+  // A thread that has no current context has nothing to reset.
+  check(cudaSetDevice(0));
   check(cudaDeviceReset());
   return true;
 }

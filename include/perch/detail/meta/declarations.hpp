@@ -50,9 +50,10 @@ inline constexpr bool accepts_all = true;
 template <class Accepts, class... Types>
 inline constexpr bool accepts_all<Accepts, NoSends<Types...>> = (is_listed<Types, Accepts> && ...);
 
-// The type of a trait. A template argument of class type is a const object.
+// The type of a trait. A template argument of class type is a const object. nvcc also puts it in parentheses
+// for the host's compiler, which then sees a reference.
 template <auto Trait>
-using TypeOf = std::remove_const_t<decltype(Trait)>;
+using TypeOf = std::remove_cvref_t<decltype(Trait)>;
 
 // Finds the Channels among the types of some traits.
 template <class... Traits>
