@@ -100,9 +100,11 @@ class Bridged {
 
  private:
   static constexpr auto pair_count = static_cast<std::uint8_t>(wire::packet_pairs(sizeof(Message)));
-  static constexpr wire::RingShape shape{sizeof(Message), pair_count,
-                                         static_cast<std::uint8_t>(wire::packet_stride_for(pair_count)),
-                                         log2_window, wire::RingLocation::System};
+  static constexpr wire::RingShape shape = [] {
+    auto made = wire::RingShape::make(sizeof(Message), sizeof(Message), log2_window);
+    made.location = wire::RingLocation::System;
+    return made;
+  }();
   using Body = std::array<wire::Payload12, pair_count - 1>;
 
   void progress() {
@@ -127,7 +129,7 @@ class Bridged {
   }
 
   [[nodiscard]] std::shared_ptr<LinkSet> make_link(LinkSet::Kind kind) const {
-    return std::make_shared<LinkSet>(runtime_, kind, Receiver{{{}, 1, shape}}, std::array{Pair{0, 0}});
+    return std::make_shared<LinkSet>(runtime_, kind, Receiver{{{}, 1, 0, shape}}, std::array{Pair{0, 0}});
   }
 
   Runtime& runtime_ = Access::runtime(perch::Device());

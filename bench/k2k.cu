@@ -6,6 +6,7 @@
 
 #include <array>
 #include <cstdint>
+#include <cstring>
 #include <functional>
 #include <perch/perch.hpp>
 #include <string>
@@ -72,25 +73,29 @@ struct WithoutK2k {
   }
 };
 
-// One thread of each of two blocks passes the message back and forth, in the given slot.
+// Two blocks pass the message back and forth, at the given location. Each thread has one part of it.
+template <class Part>
 struct ChannelPingPong {
-  using Messages = perch::Channel<Message64, 8 * locations>;
-  PERCH_TRAITS(perch::Channels<Messages>{}, perch::MaxBlockSize{256});
-  std::uint32_t slot;
-  Message64* result;
+  static constexpr std::uint32_t parts = sizeof(Message64) / sizeof(Part);
+  static constexpr std::uint32_t spacing = 8 * parts;
+  using Parts = perch::Channel<Part, spacing * locations>;
+  PERCH_TRAITS(perch::Channels<Parts>{}, perch::MaxBlockSize{256});
+  std::uint32_t location;
+  Part* message;
 
   PERCH_DEVICE void operator()(perch::ChannelContext<ChannelPingPong>& ctx) const {
-    if (ctx.thread_rank() != 0) return;
-    auto out = ctx.writer<Messages>(ctx.block_rank() ^ 1U, slot);
-    auto in = ctx.reader<Messages>(slot);
-    auto message = message_from<Message64>(0);
-    if (ctx.block_rank() == 0) out.put(message);
+    if (ctx.thread_rank() >= parts) return;
+    const std::uint32_t slot = location * spacing + ctx.thread_rank();
+    auto out = ctx.template writer<Parts>(ctx.block_rank() ^ 1U, slot);
+    auto in = ctx.template reader<Parts>(slot);
+    Part part = message[ctx.thread_rank()];
+    if (ctx.block_rank() == 0) out.put(part);
     for (std::uint32_t count = 0; count < hops / 2; ++count) {
-      message = in.get();
-      ++message[0];
-      out.put(message);
+      part = in.get();
+      ++part[0];
+      out.put(part);
     }
-    if (ctx.block_rank() == 0) *result = message;
+    if (ctx.block_rank() == 0) message[ctx.thread_rank()] = part;
   }
 };
 
@@ -196,19 +201,26 @@ bench::Figures hop() {
   return bench::interleave(3s, perch, std::ref(baseline)).at(0.5);
 }
 
+// Each thread has that many words of the message.
+template <std::size_t Words>
 bench::Figures channel_hop() {
+  using Part = std::array<std::uint32_t, Words>;
   const perch::Device device;
   perch::Stream stream(device);
-  perch::CoherentBuffer<Message64> result(device, 1);
+  perch::CoherentBuffer<Part> message(device, ChannelPingPong<Part>::parts);
   WordThroughL2 baseline;
   const auto perch = [&](bench::Samples& samples) {
-    const auto slot = static_cast<std::uint32_t>(samples.size() % locations * 8);
-    result[0] = {};
+    auto expected = message_from<Message64>(0);
+    std::memcpy(message.data(), &expected, sizeof expected);
+    for (std::size_t word = 0; word < expected.size(); word += Words) expected[word] += hops;
+    const ChannelPingPong<Part> kernel{static_cast<std::uint32_t>(samples.size() % locations),
+                                       message.data()};
     time_hops(samples, [&] {
-      stream.launch_cooperative({2, 256}, ChannelPingPong{slot, result.data()});
+      stream.launch_cooperative({2, 256}, kernel);
       stream.synchronize();
     });
-    bench::require(result[0] == message_from<Message64>(hops), "the message came back changed");
+    bench::require(std::memcmp(message.data(), &expected, sizeof expected) == 0,
+                   "the message came back changed");
   };
   return bench::interleave(3s, perch, std::ref(baseline)).at(0.5);
 }
@@ -238,6 +250,8 @@ auto spawn_chain(std::size_t count) {
   return chain;
 }
 
+// The first kernel of a chain has a route to another, and the second has a route from another.
+template <std::size_t Called>
 bench::Figures call_k2k() {
   const auto chain = spawn_chain<Ordering::ReleaseAcquire>(2);
   const auto plain =
@@ -248,7 +262,7 @@ bench::Figures call_k2k() {
       time_calls_through(kernel, 1, samples);
     };
   };
-  return bench::interleave(3s, side(chain[0]), side(plain)).at(0.5);
+  return bench::interleave(3s, side(chain[Called]), side(plain)).at(0.5);
 }
 
 template <Ordering Order>
@@ -363,8 +377,10 @@ const bool registered =
     (perch::backend_name() != "cuda" ||
      bench::add_row("k2k_hop_cluster", "ns", bench::at_most(3.5), hop_in_a_cluster)) &&
     bench::add_row("k2k_rate", "G/s", bench::at_least(1.25), rate) &&
-    bench::add_row("channel_hop", "ns", bench::at_most(1.35), channel_hop) &&
-    bench::add_row("call_k2k", "us", bench::at_most(1.2), call_k2k) &&
+    bench::add_row("channel_hop", "ns", bench::at_most(1.35), channel_hop<1>) &&
+    bench::add_row("channel_hop_one_thread", "ns", {}, channel_hop<16>) &&
+    bench::add_row("call_k2k", "us", bench::at_most(1.2), call_k2k<0>) &&
+    bench::add_row("call_k2k_receiver", "us", bench::at_most(1.2), call_k2k<1>) &&
     bench::add_row("pipeline", "us", bench::at_most(0.75), pipeline<Ordering::ReleaseAcquire>) &&
     bench::add_row("pipeline_bare", "us", bench::at_most(0.55), pipeline<Ordering::MessageOnly>);
 

@@ -300,6 +300,36 @@ CASE(Tags, AWordLeftByALongMessageNeverPassesForANewOne, "MSG-1") {
   }
 }
 
+// Such a word is also left in a long packet's extension, by the last message that had one.
+CASE(Tags, AnExtensionIsNeverTakenForThatOfALaterMessage, "MSG-1") {
+  std::mt19937 random(seed() + 9);
+  const auto kernel = perch::Device().spawn(
+      "invert", Inverter{}, small_options.with_max_message_size(400).with_input_queue_capacity(70'000));
+  for (std::uint32_t iteration = 0; iteration < rounds(2, 20); ++iteration) {
+    const Bytes bytes = random_bytes(400, random);
+    ASSERT_EQ(kernel.call(bytes), inverted(bytes));
+    kernel.send_batch(std::vector<Tick>(65'534));
+    ASSERT_TRUE(eventually([&] { return kernel.metrics().input_depth == 0; }));
+    ASSERT_EQ(kernel.call(Bytes{1}), Bytes{254});
+  }
+}
+
+// A body is in the doorbell, in an extension, staged from the ring or read in place, by its length and the
+// options.
+TYPED_CASE(Spans, OfEveryLengthArriveWholeOneByOne, "MSG-11") {
+  std::mt19937 random(seed() + 10);
+  for (const std::size_t longest : {65U, 256U, 600U}) {
+    for (const std::size_t blocks : {1U, 2U}) {
+      const auto kernel = perch::Device().spawn(
+          "invert", TypeParam{}, small_options.with_grid_size(blocks).with_max_message_size(longest));
+      for (std::size_t shortfall = 0; shortfall <= longest; shortfall += rounds(7, 1)) {
+        const Bytes bytes = random_bytes(longest - shortfall, random);
+        ASSERT_EQ(kernel.call(bytes), inverted(bytes)) << longest;
+      }
+    }
+  }
+}
+
 CASE(Replies, MayStartAnywhereInTheirBufferButNotPassItsEnd, "MSG-11") {
   const auto kernel = perch::Device().spawn("invert", Inverter{}, small_options);
   EXPECT_EQ(kernel.options().max_message_size, 1024U);

@@ -161,19 +161,8 @@ CASE_F(K2kRoutes, ATopicsMembersCanBeAddedAndRemoved, "K2K-5") {
   EXPECT_TRUE(eventually([&] { return source.call(one) == Status::NoRoute; }));
 }
 
-struct OversizedReply {
-  using Accepts = perch::Messages<SeqMessage>;
-  static constexpr unsigned max_sends = 0;
-
-  PERCH_DEVICE std::array<char, 65> operator()(perch::Context<OversizedReply>& /*ctx*/,
-                                               SeqMessage /*message*/) const {
-    return {};
-  }
-};
-
 CASE_F(K2kRoutes, BadOnesAreRefusedWhenTheyAreMade, "K2K-15") {
   const auto plain = spawn_sequencer();
-  const auto oversized = device.spawn("oversized", OversizedReply{}, k2k_options);
   const auto limited = device.spawn("limited", Sink{}, k2k_options.with_inbox_capacity(1));
   const auto few_peers = device.spawn("few peers", Source{}, k2k_options.with_max_peers(2));
   EXPECT_TRUE(refuses(Status::InvalidArgument, {"named 'snik'", "'sink'"},
@@ -186,8 +175,6 @@ CASE_F(K2kRoutes, BadOnesAreRefusedWhenTheyAreMade, "K2K-15") {
                       [&] { router.route<SeqMessage, float>("source", "sink"); }));
   EXPECT_TRUE(refuses(Status::WrongType, {"does not accept"},
                       [&] { perch::Topic<float>(device).subscribe("sink"); }));
-  EXPECT_TRUE(
-      refuses(Status::ReplyTooLarge, {"64 bytes"}, [&] { router.route<SeqMessage>("source", "oversized"); }));
   EXPECT_TRUE(refuses(Status::InvalidArgument, {"may send 2", "is 1"},
                       [&] { router.route<SeqMessage>("source", "limited"); }));
   EXPECT_TRUE(refuses(Status::DoesNotFit, {"'few peers'", "max_peers is 2", "at least 3"},

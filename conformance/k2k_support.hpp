@@ -218,6 +218,9 @@ struct StressCondition {
 
   [[nodiscard]] LaunchOptions apply(LaunchOptions options) const {
     options = options.with_lease(lease).with_mode(mode);
+    // A block that has enough threads for the doorbell's packet takes another path than one that has not.
+    if (mode == KernelMode::Persistent && options.block_size == k2k_options.block_size)
+      options.block_size = 8;
     if (!one_at_a_time) return options;
     const perch::Device device;
     return options

@@ -1,5 +1,6 @@
 // Cases for K2K between GPUs. A participant is a device or an MPI rank, depending on which participant.hpp is
 // on the include path. Every participant runs the same code, and sends to the next one in a ring.
+#include "long_replies.hpp"
 #include "participant.hpp"
 
 namespace conformance {
@@ -86,6 +87,29 @@ CASE(MultiGpuBasic, OneTokenKeepsAllParticipantsFromBeingIdle, "FAR-7") {
       EXPECT_EQ(stage.metrics().k2k_handled, iteration * (hops() / 4));
       self.barrier();
     }
+  });
+}
+
+CASE(MultiGpuBasic, CarriesLongRepliesBack, "FAR-2 K2K-27") {
+  on_every_participant([](const Participant& self) {
+    const LaunchOptions options =
+        LaunchOptions::single_block(5).with_queue_capacity(4).with_max_message_size(3000);
+    perch::Stream stream(self.device);
+    perch::DeviceBuffer<std::uint32_t> total(self.device, 1);
+    const auto last = self.device.spawn("last", BlockReplier{}, options);
+    self.barrier();
+    const int next = next_of(self);
+    const auto first = self.device.spawn(
+        "first",
+        BlockReplier{total.data(), self.address<Want<MediumReply>, MediumReply>(next, "last"),
+                     self.address<Want<LargeReply>, LargeReply>(next, "last"),
+                     self.address<Want<SpanReply>, SpanReply>(next, "last")},
+        options);
+    self.route<Want<SpanReply>>("first", next, "last");
+    const std::uint32_t expected = expect_long_replies(first, 1500, id_of(self.index));
+    EXPECT_EQ(first.call_for(Want<SpanReply>{fail_with + 3000, 9}, long_timeout).handler_code(), 3000U);
+    self.wait_all_idle({"first", "last"});
+    EXPECT_EQ(download(total, stream)[0], expected);
   });
 }
 

@@ -82,7 +82,9 @@ class LinkProxy {
     const bool is_own_request = origin.rank == transport_.rank();
     HostPacket packet;  // NOLINT(cppcoreguidelines-pro-type-member-init)
     packet.header = message.packet_header;
-    packet.token = origin.token.is_owed() && !is_own_request ? replies_.import_token(origin) : origin.token;
+    packet.token = origin.token.is_owed() && !is_own_request
+                       ? replies_.import_token(origin, route.set->receiver)
+                       : origin.token;
     std::fill_n(packet.body.begin(), shape.pair_count - 1U, wire::Payload12{});
     std::ranges::copy(reader.next(bytes_in_packet(shape, packet.header)),
                       reinterpret_cast<std::byte*>(packet.body.data()));
@@ -172,7 +174,7 @@ class LinkProxy {
     return std::min<std::size_t>(header.bytes(), (shape.pair_count - 1U) * sizeof(wire::Payload12));
   }
   static std::size_t bytes_in_payload_slot(wire::RingShape shape, wire::PacketHeader header) {
-    return shape.has_payload_slots() ? std::min(header.bytes(), shape.max_bytes) : 0;
+    return shape.has_payload_slots() ? std::min<std::size_t>(header.bytes(), shape.max_bytes) : 0;
   }
 
   // The inner loop ends, because the ring gets no credit back while it runs.

@@ -16,7 +16,7 @@
 
 namespace perch::detail::record {
 
-inline constexpr std::int64_t protocol_version = 1;
+inline constexpr std::int64_t protocol_version = 2;
 
 // The index of a record's header in `Headers`.
 using Kind = std::uint8_t;
@@ -44,7 +44,8 @@ struct Message {
 struct Credit {
   std::uint32_t route, link, position;
 };
-// The reply to a request. Its field is the flagged words to write at the token's address.
+// The reply to a request. Its field is the flagged words to write at the token's address. What goes in the
+// token's payload slot follows, with no length.
 struct Reply {
   wire::ReplyToken token;
 };

@@ -26,11 +26,12 @@ class ReplyProxy {
     return {transport_.rank(), token};
   }
 
-  // Returns the token of a new proxy slot, for a request that another rank made.
-  [[nodiscard]] wire::ReplyToken import_token(Origin origin) {
-    const std::size_t count = origin.token.words();
-    auto words =
-        runtime_.slab_pool().acquire<std::uint64_t>(MemoryKind::Coherent, count * sizeof(std::uint64_t));
+  // Returns the token of a new proxy slot, for a request that another rank made to this receiver.
+  [[nodiscard]] wire::ReplyToken import_token(Origin origin, const ReceiverInfo& receiver) {
+    const std::uint32_t count = origin.token.words();
+    const std::size_t bytes =
+        wire::payload_offset(count) + (origin.token.has_payload() ? receiver.max_reply_bytes : 0);
+    auto words = runtime_.slab_pool().acquire<std::uint64_t>(MemoryKind::Coherent, bytes);
     for (std::uint64_t& word : std::span(words.get(), count))
       std::atomic_ref(word).store(unwritten, std::memory_order::relaxed);
     const auto address = reinterpret_cast<std::uintptr_t>(words.get());
@@ -49,7 +50,9 @@ class ReplyProxy {
         if (reply[at] == unwritten) return false;
       }
       transport_.enqueue(origin.rank, record::Reply{origin.token},
-                         std::span(reply).first(origin.token.words()));
+                         std::span(reply).first(origin.token.words()),
+                         record::Unprefixed{{origin.token.moved_to(each.first).payload(),
+                                             wire::payload_bytes(origin.token, reply[0])}});
       return true;
     }));
   }
@@ -76,6 +79,7 @@ class ReplyProxy {
     const wire::ReplyToken token = reader.take<record::Reply>().token;
     ReplyWords reply;  // NOLINT(cppcoreguidelines-pro-type-member-init)
     std::ranges::copy(reader.field(), reinterpret_cast<std::byte*>(reply.data()));
+    std::ranges::copy(reader.remaining(), token.payload());
     complete_own(token, std::span(reply).first(token.words()));
   }
 

@@ -34,7 +34,8 @@ constexpr std::array profiles{Profile{.name = "nvidia",
                                       .max_cluster_size = 16,
                                       .has_cooperative_queue = false,
                                       .events_outlive_streams = true,
-                                      .refuses_launches_in_callbacks = true},
+                                      .refuses_launches_in_callbacks = true,
+                                      .has_async_copy = true},
                               Profile{.name = "amd",
                                       .warp_size = 64,
                                       .independent_lanes = false,
@@ -45,7 +46,8 @@ constexpr std::array profiles{Profile{.name = "nvidia",
                                       .max_cluster_size = 1,
                                       .has_cooperative_queue = true,
                                       .events_outlive_streams = false,
-                                      .refuses_launches_in_callbacks = false}};
+                                      .refuses_launches_in_callbacks = false,
+                                      .has_async_copy = false}};
 
 std::string_view setting(const char* name) {
   const char* const value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe)

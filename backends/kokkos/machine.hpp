@@ -27,6 +27,7 @@ struct Profile {
   bool events_outlive_streams;
   // If set, a launch in a stream's host callback fails. Otherwise it is undefined, which is a fault here.
   bool refuses_launches_in_callbacks;
+  bool has_async_copy;
 };
 
 // A ticket lock. Kernels on one hardware queue run one after another, in order of arrival.

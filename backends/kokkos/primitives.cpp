@@ -3,6 +3,7 @@
 
 #include "backends/kokkos/block.hpp"
 #include "core/support/error.hpp"
+#include "perch/backend/async_copy.hpp"
 
 namespace perch::detail::backend {
 
@@ -44,6 +45,8 @@ std::uint64_t ticks() {
 }
 
 void sleep(std::uint32_t nanoseconds) { Block::current().sleep(std::chrono::nanoseconds(nanoseconds)); }
+
+bool has_async_copy() { return reference::Machine::get().profile.has_async_copy; }
 
 void trap() { Block::current().fault("it trapped"); }
 

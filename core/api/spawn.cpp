@@ -35,7 +35,8 @@ SpawnPlan plan_spawn(Runtime& runtime, std::string_view name, const KernelDescri
   validate_resources(name, options, sizes_of(descriptor), device.limits);
   if (options.cooperative) require_cooperative(name, device.capabilities);
 
-  queue = lay_out_queues(sizes_of(descriptor), options);
+  const std::size_t available = device.limits.max_shared_memory_per_block - entry.static_shared_bytes;
+  queue = lay_out_queues(sizes_of(descriptor), options, may_extend_packets(descriptor, options, available));
   FeatureBytes features;
   if (descriptor.has_k2k) {
     constexpr std::size_t spare_peers = 64;
@@ -45,7 +46,6 @@ SpawnPlan plan_spawn(Runtime& runtime, std::string_view name, const KernelDescri
     features.after_state = shared_bytes_for_k2k(descriptor, options, plan.ring);
   }
   if (options.scheduler.is_enabled()) features.work_queue = shared_bytes_for_scheduler(descriptor, options);
-  const std::size_t available = device.limits.max_shared_memory_per_block - entry.static_shared_bytes;
   shared = lay_out_shared(name, descriptor, options, queue, available, features);
   if (descriptor.has_k2k) plan.k2k = lay_out_k2k(descriptor, options, plan.ring, shared, available);
   max_blocks = runtime.max_blocks(*descriptor.entry, plan.kernel.config());

@@ -13,7 +13,7 @@ class HostSubscriber {
   HostSubscriber(std::shared_ptr<TopicState> topic, TypeInfo message, wire::RingShape shape)
       : topic_(std::move(topic)),
         message_(message),
-        receiver_{{{}, 1, shape}, "the host's subscription", next_id_++} {}
+        receiver_{{{}, 1, 0, shape}, "the host's subscription", next_id_++} {}
   // Leaves the topic, without waiting for that to take effect. topic.cpp defines this.
   ~HostSubscriber();
 

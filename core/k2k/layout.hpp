@@ -32,9 +32,7 @@ inline wire::K2kParams lay_out_pollers(const KernelDescriptor& descriptor, const
   wire::K2kParams params{};
   params.layout = lay_out_table(options);
   params.poller = wire::poller_layout(shape.pair_count, sizes_of(descriptor).reply_bytes > 0);
-  params.max_bytes = shape.max_bytes;
-  params.log2_capacity = shape.log2_capacity;
-  params.has_payload_slots = shape.has_payload_slots();
+  params.shape = shape;
   const std::uint32_t max_pollers =
       descriptor.scope == Scope::Thread ? wire::max_pollers_at_thread_scope : wire::max_pollers;
   params.pollers = std::clamp(narrow(options.block_size) >> params.poller.log2_lanes, 1U,
@@ -49,14 +47,8 @@ inline std::size_t poller_bytes(const wire::K2kParams& params) {
 // Returns the shape of the rings in which a receiver takes these messages.
 [[nodiscard]] inline wire::RingShape ring_shape_for(const ProtocolSizes& sizes, std::size_t capacity,
                                                     std::size_t max_message_bytes) {
-  wire::RingShape shape{};
-  shape.max_bytes = sizes.accepts_span ? narrow(max_message_bytes) : sizes.message_bytes;
-  const std::uint32_t pair_count =
-      wire::packet_pairs(shape.has_payload_slots() ? sizes.inline_bytes : shape.max_bytes);
-  shape.pair_count = static_cast<std::uint8_t>(pair_count);
-  shape.stride = static_cast<std::uint8_t>(wire::packet_stride_for(pair_count));
-  shape.log2_capacity = static_cast<std::uint8_t>(std::countr_zero(capacity));
-  return shape;
+  return wire::RingShape::make(sizes.accepts_span ? narrow(max_message_bytes) : sizes.message_bytes,
+                               sizes.inline_bytes, static_cast<std::uint32_t>(std::countr_zero(capacity)));
 }
 
 // Returns the shared memory that K2K cannot do without.
@@ -81,7 +73,6 @@ inline std::size_t poller_bytes(const wire::K2kParams& params) {
   if (descriptor.scope != Scope::Grid && ring_bytes <= std::min(ring_budget, available - shared.bytes))
     params.shared_ring_bytes = narrow(ring_bytes);
   shared.bytes += params.shared_ring_bytes;
-  shape.max_bytes = 0;
   params.own_ring_bytes = ring_bytes + shape.bytes();
   return params;
 }

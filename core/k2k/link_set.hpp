@@ -75,6 +75,7 @@ struct Link {
 struct ReceiverInfo {
   DestinationId name;  // This is empty for a host subscriber, which has no address.
   std::uint32_t blocks = 0;
+  std::uint32_t max_reply_bytes = 0;
   wire::RingShape shape{};
 };
 

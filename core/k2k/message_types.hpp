@@ -5,7 +5,6 @@
 
 #include "core/support/error.hpp"
 #include "perch/detail/abi/routing.hpp"
-#include "perch/detail/protocol/reply_token.hpp"
 
 namespace perch::detail {
 
@@ -65,11 +64,6 @@ inline void require_same_size(std::string_view kernel, const TypeId& type, TypeI
             found->reply->name, note_if_same_name(*found->reply, reply), ", not with ", reply.name);
     }
     require_same_size(kernel, reply, signature.reply, wanted.reply);
-  }
-  if (!signature.reply.fits(wire::max_packet_bytes)) {
-    raise(Status::ReplyTooLarge, "kernel '", kernel, "' replies to ", message.name, " with ",
-          found->reply->name, ", but a message from a kernel must have a reply of at most ",
-          wire::max_packet_bytes, " bytes, or none; send the result as a message instead");
   }
   return type;
 }

@@ -17,11 +17,15 @@ void write_words(std::byte* to, std::span<const T> values) {
   }
 }
 
+std::uint32_t longest_reply(const MailboxConfig& config) {
+  return std::max(config.sizes.reply_bytes, config.sizes.returns_span ? config.layout.max_span_bytes : 0);
+}
+
 }  // namespace
 
 K2kNode::K2kNode(KernelInstance& instance, const wire::K2kParams& layout, wire::RingShape shape)
     : instance_(instance),
-      info_{{}, narrow(instance.mailboxes().size()), shape},
+      info_{{}, narrow(instance.mailboxes().size()), longest_reply(instance.mailbox_config()), shape},
       cluster_size_(narrow(ServingBlocks(instance.descriptor(), instance.options()).in_a_cluster)),
       params_(layout),
       statuses_(runtime(), MemoryKind::Coherent, blocks(), sizeof(wire::K2kStatus) + layout.layout.bytes),
@@ -29,6 +33,14 @@ K2kNode::K2kNode(KernelInstance& instance, const wire::K2kParams& layout, wire::
       tx_links_(blocks()) {
   params_.k2k_statuses = statuses_.bytes().data();
   params_.own_rings = own_rings_.bytes().data();
+  if (instance.mailbox_config().sizes.has_long_replies) {
+    // A poller reads a reply in whole pairs.
+    params_.reply_buffer_bytes =
+        wire::round_up(info_.max_reply_bytes + std::uint32_t{sizeof(wire::Payload12)}, wire::max_alignment);
+    reply_buffers_ = Allocation(runtime(), MemoryKind::Device, std::size_t{blocks()} * params_.pollers,
+                                params_.reply_buffer_bytes);
+    params_.reply_buffers = reply_buffers_.bytes().data();
+  }
   params_.polls = runtime().tuning().polls_per_clock_read;
   params_.publish_ticks = runtime().to_ticks(publish_interval);
 
@@ -43,7 +55,6 @@ K2kNode::K2kNode(KernelInstance& instance, const wire::K2kParams& layout, wire::
       std::make_shared<LinkSet>(runtime(), LinkSet::Kind::Cluster, Receiver{info_}, neighbours, this, this);
   replies_ = std::make_shared<LinkSet>(runtime(), LinkSet::Kind::Reply, Receiver{info_}, selves, this, this);
   if (params_.shared_ring_bytes > 0) cluster_->shape.location = wire::RingLocation::Shared;
-  replies_->shape.max_bytes = 0;
   for (const LinkSetPtr& set : {cluster_, replies_}) {
     for (Link& link : set->links) {
       const std::uint32_t ring = set == cluster_ ? link.blocks.from % cluster_size_ : cluster_size_;
@@ -56,7 +67,7 @@ K2kNode::K2kNode(KernelInstance& instance, const wire::K2kParams& layout, wire::
 void K2kNode::add_metrics(Metrics& metrics) const {
   metrics.k2k_handled = handled();
   metrics.k2k_refused = total(&wire::K2kStatus::refused);
-  metrics.inbox_bytes = blocks() * params_.own_ring_bytes;
+  metrics.inbox_bytes = blocks() * params_.own_ring_bytes + reply_buffers_.bytes().size();
   const std::scoped_lock lock(inbound_mutex_);
   for (const LinkSetPtr& set : inbound_) metrics.inbox_bytes += set->rings.bytes().size();
 }

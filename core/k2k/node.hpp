@@ -154,7 +154,7 @@ class K2kNode : public PeerFeature {
   ReceiverInfo info_;
   std::uint32_t cluster_size_;
   wire::K2kParams params_;
-  Allocation statuses_, own_rings_;
+  Allocation statuses_, own_rings_, reply_buffers_;
   LinkSetPtr cluster_, replies_;
   std::vector<std::vector<TxLink>> tx_links_;
   bool is_closed_ = false;

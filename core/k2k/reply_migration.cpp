@@ -21,7 +21,7 @@ wire::ReplyToken moved_token(const RingMoves& moves, wire::ReplyToken token) {
 }
 
 void rewrite_tokens(Runtime& runtime, const Link& link, wire::RingShape shape, const RingMoves& moves) {
-  std::vector<std::byte> ring(shape.payload_at(0));
+  std::vector<std::byte> ring(shape.bytes());
   runtime.copy_now({link.ring, ring.size()}, ring.data());
   for (std::uint32_t position = *link.handled; position != *link.sent; ++position) {
     HostPacket packet{};

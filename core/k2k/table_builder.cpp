@@ -18,7 +18,8 @@ T& place_of(std::vector<T>& list, const LinkSetDesc& set, const Link& link) {
 }
 
 // Inserts a route by linear probing. Its next hops go at the end of the list, and lead nowhere as yet.
-void insert_route(RoutingTable& table, DestinationId name, std::size_t hops, bool is_topic) {
+void insert_route(RoutingTable& table, DestinationId name, std::size_t hops, bool is_topic,
+                  std::uint32_t max_reply_bytes = 0) {
   std::size_t slot = name.slot;
   while (slot < table.routes.size() && table.routes[slot].generation != 0) {
     slot = (slot + 1) % wire::max_destinations;
@@ -27,8 +28,12 @@ void insert_route(RoutingTable& table, DestinationId name, std::size_t hops, boo
             " kernels and topics");
   }
   table.routes.resize(std::max(table.routes.size(), slot + 1));
-  table.routes[slot] = {name.generation, 0, static_cast<std::uint16_t>(table.next_hops.size()),
-                        static_cast<std::uint16_t>(hops), is_topic ? 1U : 0U};
+  table.routes[slot] = {name.generation,
+                        0,
+                        static_cast<std::uint16_t>(table.next_hops.size()),
+                        static_cast<std::uint16_t>(hops),
+                        is_topic ? 1U : 0U,
+                        max_reply_bytes & (~0U >> 1U)};
   table.next_hops.resize(table.next_hops.size() + hops, {wire::NextHop::nowhere, 0});
 }
 
@@ -42,7 +47,8 @@ void add_kernel_routes(RoutingTable& table, const KernelRoutes& kernel) {
     const auto [set, link] = table.tx_links[tx];
     if (!accepts_sends(kernel, *set) || set->kind == LinkSet::Kind::Host) continue;
     const auto [first, is_new] = first_hops.emplace(set->receiver.id, table.next_hops.size());
-    if (is_new) insert_route(table, set->receiver.name, set->receiver.blocks, false);
+    if (is_new)
+      insert_route(table, set->receiver.name, set->receiver.blocks, false, set->receiver.max_reply_bytes);
     table.next_hops[first->second + link->blocks.to].tx = static_cast<std::uint16_t>(tx);
   }
 }

@@ -41,16 +41,18 @@ std::string explain(const KernelInstance& instance, Progress why, BatchDesc refu
       return concat("the message has ", refused.bytes, " bytes, but max_message_size is ", max_bytes,
                     "; split it, or raise that to at most ", wire::max_message_bytes);
     case Status::ReplyTooLarge:
-      return concat("its handler returned a span longer than max_message_size, which is ", max_bytes,
-                    " bytes");
+      return concat(
+          "its handler returned a span longer than max_message_size, which is ", max_bytes, " bytes",
+          instance.peers() == nullptr
+              ? ""
+              : ", or a handler forwarded the call to a kernel whose max_message_size exceeds its own");
     case Status::WrongType:
       return "its next reply has another type, and stays queued; receive that type, or receive() a variant";
     case Status::NoRoute:
     case Status::TooManySends:
       return concat("a handler could not forward the message: its send got ", why.status);
     case Status::InvalidState:
-      return "its handler forwarded a send, whose reply must go to the output queue, or a call whose reply "
-             "is longer than 64 bytes; use call or call_async";
+      return "its handler forwarded a send, whose reply must go to the output queue; use call or call_async";
     case Status::Deadlock:
     case Status::Blocked: {
       const Diagnosis diagnosis = instance.peers()->diagnose(true, true);

@@ -34,6 +34,16 @@ struct ServingBlocks {
   std::size_t count, in_a_cluster;
 };
 
+// Whether a kernel polls for long packets. If many blocks did, their reads would fill the bus. A warp reads a
+// word in each lane, and the message needs shared memory, which a handler may have taken for itself.
+[[nodiscard]] inline bool may_extend_packets(const KernelDescriptor& descriptor, const LaunchOptions& options,
+                                             std::size_t available) {
+  constexpr std::size_t spare_bytes = 4096;
+  return ServingBlocks(descriptor, options).count == 1 && !descriptor.has_k2k &&
+         !options.scheduler.is_enabled() && options.block_size >= wire::extension_row_words &&
+         descriptor.state_bytes + options.shared_memory_size + spare_bytes <= available;
+}
+
 // The shared memory that a kernel's features need.
 struct FeatureBytes {
   std::size_t after_state = 0;  // These bytes directly follow the handler object.
@@ -57,6 +67,10 @@ struct FeatureBytes {
   const std::size_t message_bytes =
       queue.message_stride <= longest_staged_message(descriptor.scope) ? queue.message_stride : 0;
   const std::size_t reply_bytes = wire::stride_for(sizes_of(descriptor).staged_reply_bytes);
+  // The doorbell's packet uses the staging buffer, which is idle at the time. Its last word may run over.
+  const std::size_t packet_bytes =
+      queue.extension_words == 0 ? 0
+                                 : (wire::max_packet_words + queue.extension_words) * wire::bytes_per_word;
   const bool has_work_queue = features.work_queue > 0;
   const auto with_stage_for = [&](std::size_t messages) {
     Packer packer(wire::after_state(descriptor.state_bytes) + features.after_state, wire::max_alignment);
@@ -67,7 +81,10 @@ struct FeatureBytes {
     layout.user = narrow(packer.place(options.shared_memory_size));
     layout.headers = narrow(packer.place(messages * sizeof(wire::Header)));
     layout.outcomes = narrow(packer.place(messages * sizeof(wire::Outcome)));
-    layout.messages = narrow(packer.place(messages * message_bytes));
+    layout.messages = narrow(packer.place(std::max(messages * message_bytes, packet_bytes)));
+    layout.packet = std::max(message_bytes, packet_bytes) > wire::max_packet_bytes
+                        ? layout.messages
+                        : narrow(offsetof(wire::BlockShared, message));
     // A completion's body is always read whole, even from the last and shortest reply.
     layout.replies = narrow(packer.place(messages * reply_bytes + sizeof(wire::BlockShared::message)));
     layout.bytes = narrow(packer.end());

@@ -10,7 +10,7 @@
 namespace perch::detail {
 
 [[nodiscard]] inline wire::QueueLayout lay_out_queues(const ProtocolSizes& sizes,
-                                                      const LaunchOptions& options) {
+                                                      const LaunchOptions& options, bool may_extend_packets) {
   const std::size_t inputs = options.input_queue_capacity;
   const std::size_t outputs = options.output_queue_capacity;
   wire::QueueLayout layout{};
@@ -22,14 +22,28 @@ namespace perch::detail {
       wire::stride_for(std::max(sizes.reply_bytes, sizes.returns_span ? layout.max_span_bytes : 0));
 
   const std::size_t replies = sizes.reply_bytes > 0 ? outputs : 0;
-  Packer packer(wire::completions_offset + outputs * sizes.completion_words * sizeof(std::uint64_t),
-                alignof(wire::Doorbell));
+  std::uint32_t completion_bytes = sizes.completion_words * std::uint32_t{sizeof(std::uint64_t)};
+  layout.completions = wire::completions_offset;
+  if (sizes.has_long_replies) {
+    // A large payload slot starts on a cache line, so that a reply crosses the bus in whole lines.
+    const std::uint32_t alignment =
+        layout.reply_stride >= 512 ? alignof(wire::Doorbell) : wire::max_alignment;
+    const std::uint32_t offset = wire::payload_offset(sizes.completion_words);
+    layout.completions += wire::round_up(offset, alignment) - offset;
+    completion_bytes = wire::round_up(offset + layout.reply_stride, alignment);
+  }
+  layout.completion_stride = completion_bytes / sizeof(std::uint64_t);
+  if (may_extend_packets) {
+    layout.extension_words = std::min(sizes.extension_words,
+                                      sizes.accepts_span ? extension_words_for(layout.max_span_bytes) : ~0U);
+  }
+
+  Packer packer(layout.completions + outputs * completion_bytes, alignof(wire::Doorbell));
   layout.headers = packer.place(inputs * sizeof(wire::Header));
   layout.messages = packer.place(inputs * layout.message_stride);
   layout.outcomes = packer.place(replies * sizeof(wire::Outcome));
   layout.replies = packer.place(replies * layout.reply_stride);
-  layout.payload_slots = packer.place(sizes.has_payload_slots ? replies * layout.reply_stride : 0);
-  layout.extension = packer.place(sizes.extension_words * sizeof(std::uint64_t));
+  layout.extension = packer.place(layout.extension_words * sizeof(std::uint64_t));
   layout.bytes = packer.end();
   return layout;
 }

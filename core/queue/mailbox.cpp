@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "core/driver.hpp"
+#include "core/support/packer.hpp"
 
 namespace perch::detail {
 namespace {
@@ -117,21 +118,29 @@ Progress Mailbox::enqueue_call(std::span<const std::byte> message, Ticket& ticke
 bool Mailbox::write_packet(wire::Header header, std::span<const std::byte> message) {
   const std::uint64_t published = sent_.load(std::memory_order::relaxed) + 1;
   const std::uint64_t flag = published % wire::flag_period;
-  const ProtocolSizes& sizes = config_.sizes;
-  if ((message.size() > wire::max_packet_bytes && sizes.extension_words == 0) || flag == packet_flag_ ||
-      published - cached_handled_ > wire::flag_period) {
-    return false;
-  }
+  if (flag == packet_flag_ || published - cached_handled_ > wire::flag_period) return false;
   packet_flag_ = flag;
-  const auto body = [&](std::size_t word) { return wire::encode_word(message, word - 1, flag); };
-  std::uint64_t* const extension = at<std::uint64_t>(config_.layout.extension);
-  for (std::size_t word = 0; word < sizes.extension_words; ++word)
-    std::atomic_ref(extension[word]).store(body(wire::max_packet_words + word), std::memory_order::relaxed);
+  if (message.size() > wire::max_packet_bytes)
+    header.bits |= write_extension(message, flag) ? wire::Header::extended : wire::Header::in_ring;
   // The words are written backwards, so that the tail's cache line is written last.
   std::uint64_t* const words = &doorbell().words[wire::Doorbell::packet_word];
-  for (std::size_t word = sizes.doorbell_words - 1; word > 0; --word)
-    std::atomic_ref(words[word]).store(body(word), std::memory_order::relaxed);
+  for (std::size_t word = config_.sizes.doorbell_words - 1; word > 0; --word)
+    std::atomic_ref(words[word])
+        .store(wire::encode_word(message, word - 1, flag), std::memory_order::relaxed);
   std::atomic_ref(words[0]).store(wire::flagged(header.bits, flag), std::memory_order::relaxed);
+  return true;
+}
+
+// Copies the part of a message that the doorbell cannot hold to the extension, if it can go there.
+bool Mailbox::write_extension(std::span<const std::byte> message, std::uint64_t flag) {
+  const std::span words(at<std::uint64_t>(config_.layout.extension), config_.layout.extension_words);
+  if (extension_words_for(narrow(message.size())) > words.size() || flag == extension_flag_) return false;
+  extension_flag_ = flag;
+  for (std::size_t word = 0; word < words.size(); ++word) {
+    std::atomic_ref(words[word])
+        .store(wire::encode_word(message, wire::max_packet_words - 1 + word, flag),
+               std::memory_order::relaxed);
+  }
   return true;
 }
 
@@ -252,13 +261,13 @@ Progress Mailbox::collect(const Ticket& ticket, Drain drain) {
   const wire::Outcome outcome{std::atomic_ref(words[0]).load(std::memory_order::relaxed)};
   const TypeInfo reply = config_.signatures[ticket.type].reply;
   if (!outcome.failed()) {
-    const std::size_t payload =
-        config_.layout.payload_slots + std::size_t{ticket.slot} * config_.layout.reply_stride;
+    std::byte* const payload =
+        reinterpret_cast<std::byte*>(words) + wire::payload_offset(config_.sizes.completion_words);
     const bool is_inline = reply.fits(wire::max_packet_bytes);
     // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init)
     std::array<std::byte, wire::reply_buffer_bytes> body;
     if (is_inline) wire::decode_words({words + 1, wire::packet_words(reply.bytes) - 1}, body.data());
-    drain({is_inline ? body.data() : memory_ + payload, 0, 1, reply.is_span ? outcome.value() : reply.bytes,
+    drain({is_inline ? body.data() : payload, 0, 1, reply.is_span ? outcome.value() : reply.bytes,
            ticket.type});
   }
   calls_[ticket.slot].state.store(CallState::Free, std::memory_order::release);

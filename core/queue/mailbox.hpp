@@ -133,7 +133,7 @@ class Mailbox {
   }
   [[nodiscard]] std::size_t ready_replies(const ReplyReservation& reservation);
   [[nodiscard]] std::uint64_t* completion(std::size_t slot) const {
-    return at<std::uint64_t>(wire::completions_offset) + slot * config_.sizes.completion_words;
+    return at<std::uint64_t>(config_.layout.completions) + slot * config_.layout.completion_stride;
   }
 
   [[nodiscard]] std::size_t input_space(std::size_t wanted);
@@ -142,6 +142,7 @@ class Mailbox {
   void publish(std::size_t count, bool with_packet);
   void write_doorbell(std::size_t word, std::uint64_t value);
   [[nodiscard]] bool write_packet(wire::Header header, std::span<const std::byte> message);
+  [[nodiscard]] bool write_extension(std::span<const std::byte> message, std::uint64_t flag);
 
   const MailboxConfig& config_;
   std::byte* memory_;
@@ -157,6 +158,7 @@ class Mailbox {
   std::uint64_t cached_handled_ = 0;
   std::uint64_t cached_taken_ = 0;
   std::uint64_t packet_flag_ = 0;
+  std::uint64_t extension_flag_ = 0;
   std::uint64_t calls_made_ = 0;
   std::uint32_t input_slot_ = 0;
   std::uint32_t output_slot_ = 0;

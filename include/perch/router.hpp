@@ -135,8 +135,8 @@ class Router {
   explicit Router(const Device& device) : device_(device) {}
 
   ///@{
-  /// The address of a live kernel, which must have K2K, accept a `Message`, and return a `Reply` of at most
-  /// 64 bytes. An address with no `Reply` drops it.
+  /// The address of a live kernel, which must have K2K, accept a `Message`, and return a `Reply`. An address
+  /// with no `Reply` drops it.
   template <class Message, class Reply = void, class Handler>
   [[nodiscard]] Address<Message, Reply> address(const Kernel<Handler>& kernel) const {
     return Address<Message, Reply>(

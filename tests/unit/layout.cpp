@@ -50,22 +50,25 @@ TEST(Layout, QueueAreasAreAlignedAndApart) {
   for (int round = 0; round < 5000 && !HasFailure(); ++round) {
     const Sample sample = random_kernel(random);
     const ProtocolSizes sizes(sample.signatures);
-    const wire::QueueLayout queue = lay_out_queues(sizes, sample.options);
+    const wire::QueueLayout queue = lay_out_queues(sizes, sample.options, round % 2 == 0);
     const std::size_t in = queue.input_capacity;
     const std::size_t out = sizes.reply_bytes > 0 ? queue.output_capacity : 0;
     for (const auto& [message, reply] : sample.signatures) {
       ASSERT_GE(queue.message_stride, message.is_span ? queue.max_span_bytes : message.bytes);
       ASSERT_GE(queue.reply_stride, reply.is_span ? queue.max_span_bytes : reply.bytes);
     }
-    expect_in_order(
-        {{wire::completions_offset, std::size_t{8} * queue.output_capacity * sizes.completion_words},
-         {queue.headers, 8 * in},
-         {queue.messages, in * queue.message_stride},
-         {queue.outcomes, 8 * out},
-         {queue.replies, out * queue.reply_stride},
-         {queue.payload_slots, sizes.has_payload_slots ? out * queue.reply_stride : 0},
-         {queue.extension, std::size_t{8} * sizes.extension_words}},
-        queue.bytes);
+    expect_in_order({{wire::completions_offset, 0},
+                     {queue.completions, std::size_t{8} * queue.output_capacity * queue.completion_stride},
+                     {queue.headers, 8 * in},
+                     {queue.messages, in * queue.message_stride},
+                     {queue.outcomes, 8 * out},
+                     {queue.replies, out * queue.reply_stride},
+                     {queue.extension, std::size_t{8} * queue.extension_words}},
+                    queue.bytes);
+    ASSERT_GE(8 * queue.completion_stride,
+              sizes.has_long_replies ? wire::payload_offset(sizes.completion_words) + queue.reply_stride
+                                     : 8 * sizes.completion_words);
+    ASSERT_TRUE(!sizes.has_long_replies || queue.completion_stride % 2 == 0);
   }
 }
 
@@ -77,22 +80,23 @@ TEST(Layout, TwoQueuesTakeAtMostTwiceTheirMessagesAnd64BytesEach) {
     for (const std::size_t capacity : {1U, 1000U}) {
       const LaunchOptions options =
           LaunchOptions{}.with_queue_capacity(capacity).with_max_message_size(bytes);
-      ASSERT_LE(lay_out_queues(ProtocolSizes(signatures), options).bytes + capacity * private_bytes,
+      ASSERT_LE(lay_out_queues(ProtocolSizes(signatures), options, true).bytes + capacity * private_bytes,
                 2 * (capacity * (2 * bytes + 64) + 4096))
           << bytes;
     }
   }
 }
 
-TEST(Layout, AGridsPacketHoldsItsLongestMessage) {
+TEST(Layout, ALongPacketHoldsItsLongestMessage) {
   for (std::uint32_t bytes = 1; bytes <= wire::max_long_packet_bytes + 1; ++bytes) {
     const std::array signatures{Signature{{bytes, false}, {}}};
-    const ProtocolSizes sizes(signatures, Scope::Grid);
+    const ProtocolSizes sizes(signatures);
     const std::uint32_t body = (sizes.doorbell_words - 1 + sizes.extension_words) * wire::bytes_per_word;
     ASSERT_EQ(body >= bytes, bytes <= wire::max_long_packet_bytes) << bytes;
     ASSERT_LT(body, bytes + 2 * wire::bytes_per_word);
-    ASSERT_EQ(ProtocolSizes(signatures, Scope::Block).extension_words, 0U);
-    const wire::QueueLayout queue = lay_out_queues(sizes, LaunchOptions{});
+    ASSERT_EQ(lay_out_queues(sizes, LaunchOptions{}, false).extension_words, 0U);
+    const wire::QueueLayout queue = lay_out_queues(sizes, LaunchOptions{}, true);
+    ASSERT_EQ(queue.extension_words, sizes.extension_words);
     ASSERT_LE(queue.extension + std::size_t{8} * sizes.extension_words, queue.bytes);
   }
 }
@@ -102,7 +106,7 @@ TEST(Layout, StagingBuffersShrinkToFitSharedMemory) {
   for (int round = 0; round < 5000 && !HasFailure(); ++round) {
     const Sample sample = random_kernel(random);
     const ProtocolSizes sizes(sample.signatures);
-    const wire::QueueLayout queue = lay_out_queues(sizes, sample.options);
+    const wire::QueueLayout queue = lay_out_queues(sizes, sample.options, round % 2 == 0);
     const KernelDescriptor descriptor{nullptr, sample.signatures, static_cast<Scope>(random() % 4),
                                       1 + random() % 1000};
     const std::size_t available = sample.options.shared_memory_size + 2500 + random() % 50'000;
@@ -111,6 +115,11 @@ TEST(Layout, StagingBuffersShrinkToFitSharedMemory) {
     ASSERT_GE(staged, 1U);
     ASSERT_LE(staged, sample.options.block_size);
     ASSERT_LE(shared.bytes, available);
+    if (queue.extension_words > 0) {
+      ASSERT_EQ(shared.packet, shared.messages);
+      ASSERT_LE(shared.packet + (wire::max_packet_words - 1 + queue.extension_words) * wire::bytes_per_word,
+                shared.replies);
+    }
     expect_in_order(
         {{sizeof(wire::BlockShared), descriptor.state_bytes},
          {shared.user, sample.options.shared_memory_size},

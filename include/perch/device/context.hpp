@@ -99,16 +99,6 @@ class Context : public detail::ContextBase<Handler> {
   static constexpr std::uint32_t number_of =
       detail::number_in<Message>(typename detail::AcceptsOf<Handler>::type());
 
-  // The reply to a K2K message is written to a buffer of one packet's size, even if nobody waits for it.
-  template <class Message>
-  static constexpr void require_short_reply() {
-    constexpr bool is_accepted = number_of<Message> < detail::wire::max_types;
-    using Reply = typename std::conditional_t<is_accepted, detail::ReplyTo<Handler, Message>,
-                                              std::type_identity<void>>::type;
-    static_assert(detail::MessageTraits<Reply>::info.fits(detail::wire::max_packet_bytes),
-                  "perch: a message from a kernel must have a reply of at most 64 bytes, or none");
-  }
-
  public:
   /// @cond
   PERCH_DEVICE Context(const LaunchContext& thread, detail::GridWorkspace* workspace,
@@ -162,9 +152,10 @@ class Context : public detail::ContextBase<Handler> {
     invocation_.fail(Outcome::make(Outcome::Kind::Failed, code));
   }
 
-  /// For a handler that returns a span, this is the reply's own slot in host memory, `max_message_size` bytes
-  /// long. If the handler writes there and returns its first elements, nothing is copied. For any other
-  /// handler it is empty.
+  /// For a handler that returns a span, this is the reply's own slot, `max_message_size` bytes long. For a
+  /// message from the host, that is in host memory. If the handler writes there and returns its first
+  /// elements, nothing is copied. A handler that forwards must not write there. For any other handler it is
+  /// empty.
   template <class T>
     requires(!is_scheduled)
   [[nodiscard]] PERCH_DEVICE std::span<T> reply_buffer() const {
@@ -200,7 +191,7 @@ class Context : public detail::ContextBase<Handler> {
   template <class Message, class Reply>
     requires(!is_scheduled)
   PERCH_DEVICE Status send(Address<Message, Reply> to, const std::type_identity_t<Message>& message) {
-    return invocation_.send(name_of(to), message, SendKind::Send);
+    return invocation_.send(name_of(to), message, {});
   }
 
   /// Sends a span, which every lane of the warp passes and helps to copy. It counts as one send.
@@ -209,7 +200,7 @@ class Context : public detail::ContextBase<Handler> {
   PERCH_DEVICE Status warp_send(Address<std::span<const T>, Reply> to,
                                 std::type_identity_t<std::span<const T>> message) {
     static_assert(!detail::is_one_thread(scope), "perch: warp_send needs a handler of warp or block scope");
-    return invocation_.send(name_of(to), message, SendKind::Send, 0, detail::WholeWarp{*this});
+    return invocation_.send(name_of(to), message, {}, detail::WholeWarp{*this});
   }
 
   /// Sends a request whose reply comes to this block as a message, so the handler must accept the reply's
@@ -220,21 +211,19 @@ class Context : public detail::ContextBase<Handler> {
     constexpr std::uint32_t type = number_of<Reply>;
     static_assert(type < detail::wire::max_types,
                   "perch: to ask, a handler must accept the type of the answer");
-    require_short_reply<Reply>();
-    require_short_reply<Unanswered>();
-    return invocation_.send(name_of(to), message, SendKind::Ask, type);
+    return invocation_.send(name_of(to), message, {SendKind::Ask, detail::MessageTraits<Reply>::info, type});
   }
 
   /// `return ctx.forward(to, message);` sends the leader's message, and lets its receiver reply. That reply
   /// goes to whoever waits for the current message's: a host's `call`, or a kernel's `ask`. If the message
-  /// cannot be sent, they get the status instead. The handler's return type is the address's reply type. If
-  /// it always forwards it can be `auto`, but nvcc lets the host see that only if the operator is
-  /// `constexpr`.
+  /// cannot be sent, they get the status instead. It may leave only when the handler returns. The handler's
+  /// return type is the address's reply type. If it always forwards it can be `auto`, but nvcc lets the host
+  /// see that only if the operator is `constexpr`.
   template <class Message, class Reply>
     requires(!is_scheduled)
   PERCH_DEVICE constexpr std::conditional_t<std::is_void_v<Reply>, void, detail::Deferred<Reply>> forward(
       Address<Message, Reply> to, const std::type_identity_t<Message>& message) {
-    if (is_leader()) invocation_.forward(name_of(to), message, detail::MessageTraits<Reply>::info.bytes);
+    if (is_leader()) invocation_.forward(name_of(to), message, detail::MessageTraits<Reply>::info);
     if constexpr (!std::is_void_v<Reply>) return detail::Deferred<Reply>();
   }
   // NOLINTEND(modernize-use-nodiscard)
@@ -249,13 +238,13 @@ class Context : public detail::ContextBase<Handler> {
                   "PERCH_TRAITS");
     constexpr std::uint32_t type = number_of<Message>;
     static_assert(type < detail::wire::max_types, "perch: this type is not in the handler's Accepts");
-    require_short_reply<Message>();
     detail::DestinationId own = invocation_.sends.k2k.self(type);
     if constexpr (scope == Scope::Grid) own.block = 0;
     return Address<Message, typename detail::ReplyTo<Handler, Message>::type>(own);
   }
 
  private:
+  friend class detail::Dispatcher<Handler>;
   friend class detail::Worker<Handler>;
 
   mutable Invocation invocation_;  // `fail` is const.

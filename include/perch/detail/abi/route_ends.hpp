@@ -2,7 +2,6 @@
 #pragma once
 
 #include "perch/detail/abi/routing.hpp"
-#include "perch/detail/protocol/reply_token.hpp"
 #include "perch/kernel.hpp"
 
 namespace perch::detail {
@@ -34,8 +33,6 @@ template <class Message, class Reply, class Handler>
   if constexpr (type < Traits::count) {
     static_assert(std::is_void_v<Reply> || std::same_as<Reply, typename Traits::template Reply<type>>,
                   "perch: the receiving kernel replies to this message with another type");
-    static_assert(Traits::signatures[type].reply.fits(wire::max_packet_bytes),
-                  "perch: the receiving kernel's reply to this message is a span, or is over 64 bytes");
   }
   return K2kHandle(kernel).ref;
 }

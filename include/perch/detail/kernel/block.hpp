@@ -34,13 +34,15 @@ class Block {
   [[nodiscard]] PERCH_DEVICE Handler& state() const {
     return *as<Handler>(shared_base + sizeof(wire::BlockShared));
   }
+  [[nodiscard]] PERCH_DEVICE wire::FastLoopShared& fast_loop() const {
+    return *as<wire::FastLoopShared>(uniform_base + offsetof(wire::BlockShared, reply));
+  }
   [[nodiscard]] PERCH_DEVICE StatusWriter status() const { return StatusWriter(queue.status()); }
 
-  // Returns where the message of the doorbell's packet goes. A long one uses the staging buffer, which is
-  // idle at the time, and its last word may run over into the second slot there.
+  // Returns where the message of the doorbell's packet goes.
   [[nodiscard]] PERCH_DEVICE std::byte* packet_message() const {
-    return sizes_for<Handler>.extension_words > 0 ? backend::shared_memory() + params.shared.messages
-                                                  : shared().message.data();
+    return sizes_for<Handler>.has_long_messages ? backend::shared_memory() + params.shared.packet
+                                                : shared().message.data();
   }
 
   // At grid scope, only block 0 has queues and links.

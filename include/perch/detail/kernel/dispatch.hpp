@@ -53,13 +53,15 @@ class Dispatcher {
   template <class Message, class Reply>
   PERCH_DEVICE void handle_as(const Stage& stage, std::uint32_t index, SendState<scope> sends) const {
     if (scope == Scope::Serial && thread_.thread_rank() != 0) return;
-    constexpr bool returns_span = MessageTraits<Reply>::info.is_span;
-    constexpr bool is_staged = MessageTraits<Reply>::info.bytes <= wire::max_staged_bytes;
+    constexpr TypeInfo reply_type = MessageTraits<Reply>::info;
+    constexpr bool returns_span = reply_type.is_span;
+    const bool has_own_slot =
+        HasK2k<Handler> && !reply_type.fits(wire::max_packet_bytes) && stage.long_reply != nullptr;
     const wire::Header header = stage.headers[index];
-    const std::span<std::byte> slot(block_.queue.reply_slot(header),
+    const std::span<std::byte> slot(has_own_slot ? stage.long_reply : block_.queue.reply_slot(header),
                                     returns_span ? block_.params.queue.max_span_bytes : 0);
     sends.quota.limit = sends_of<Handler, Message>();
-    sends.reply_bytes = MessageTraits<Reply>::info.bytes;
+    sends.reply = reply_type;
     Context<Handler> context(thread_, block_.params.workspace,
                              {&stage.outcomes[index], &block_.checkpoint(), slot, sends});
     const Message& message =
@@ -70,13 +72,18 @@ class Dispatcher {
       state(context, message);
     } else if constexpr (returns_span) {
       const Reply reply = state(context, message);
-      store_span(context, {reinterpret_cast<const std::byte*>(reply.data()), reply.size_bytes()}, slot,
+      // Once the token has been passed on, the slot belongs to another handler.
+      const std::size_t bytes = context.invocation_.has_passed_token ? 0 : reply.size_bytes();
+      store_span(context, {reinterpret_cast<const std::byte*>(reply.data()), bytes}, slot,
                  stage.outcomes[index]);
     } else {
       const Reply reply = state(context, message);
-      std::byte* const to =
-          is_staged ? stage.replies + index * HostQueue<Handler>::staged_reply_stride : slot.data();
-      if (context.is_leader()) new (to) Reply(reply);
+      if (!context.is_leader() || context.invocation_.has_passed_token) return;
+      const bool is_staged = reply_type.bytes <= wire::max_staged_bytes && !has_own_slot;
+      new (is_staged ? stage.replies + index * HostQueue<Handler>::staged_reply_stride : slot.data())
+          Reply(reply);
+      if (has_own_slot)
+        record<scope>(stage.outcomes[index], wire::Outcome::make(wire::Outcome::Kind::Replied, sizeof reply));
     }
   }
 

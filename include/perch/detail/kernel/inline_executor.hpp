@@ -49,7 +49,7 @@ class InlineExecutor {
   // The first warp polls the doorbell while the others wait at the barrier.
   PERCH_DEVICE void serve_host(const Lease& lease, RingCursor& cursor) {
     for (DoorbellPoller<Handler> poller(block_, lease);;) {
-      if (thread_.block_any(in_first_warp() && poller.await_batch(cursor.next))) {
+      if (thread_.block_any(in_first_warp() && poller.await_batch(cursor))) {
         serve_packet(cursor);
       } else if (const std::uint32_t backlog = block_.shared().backlog; backlog > 0) {
         serve_backlog(backlog, cursor);
@@ -61,7 +61,10 @@ class InlineExecutor {
 
   PERCH_DEVICE void serve_packet(RingCursor& cursor) {
     wire::BlockShared& shared = block_.shared();
-    const Stage stage{&shared.header, &shared.outcome, block_.packet_message(), shared.reply.data()};
+    const bool is_in_place = !block_.queue.stages_messages() && shared.header.is_in_ring();
+    const Stage stage{&shared.header, &shared.outcome,
+                      is_in_place ? block_.queue.message_at(cursor.slot) : block_.packet_message(),
+                      shared.reply.data()};
     if (dispatcher().group_rank() == 0) handle(stage, 0, true);
     thread_.sync_block();
     if (in_first_warp()) {
@@ -111,12 +114,9 @@ class InlineExecutor {
   PERCH_DEVICE void handle(const Stage& stage, std::uint32_t index, bool is_packet) {
     SendState<scope> sends;
     if constexpr (HasK2k<Handler>) {
-      // `forward` can pass a reply on only if that goes to a completion slot, or if there is none.
       const wire::Header header = stage.headers[index];
-      const wire::ReplyToken caller = block_.queue.token_of(header);
-      sends = send_counters_.next(header.reply_mode() == wire::ReplyMode::Completion ? caller
-                                                                                     : wire::ReplyToken());
-      sends.can_be_forwarded = (header.bits & wire::Header::replies_to_slot) == 0;
+      sends = send_counters_.next(header.is_call() ? block_.queue.token_of(header) : wire::ReplyToken());
+      sends.can_be_forwarded = header.reply_mode() != wire::ReplyMode::OutputRing;
     }
     if constexpr (scope == Scope::Grid)
       broadcast().lead(stage, index, is_packet, sends);

@@ -42,15 +42,14 @@ struct Invocation {
   }
 
   template <class Message, class Senders = OneThread>
-  PERCH_DEVICE Status send(DestinationId to, const Message& message, SendKind kind,
-                           std::uint32_t reply_type = 0, Senders senders = {}) {
+  PERCH_DEVICE Status send(DestinationId to, const Message& message, SendMode mode, Senders senders = {}) {
     wire::ReplyToken none{};
-    return send_with(none, to, message, kind, reply_type, senders);
+    return send_with(none, to, message, mode, nullptr, senders);
   }
 
   template <class Message, class Senders = OneThread>
   PERCH_DEVICE Status send_with(wire::ReplyToken& token, DestinationId to, const Message& message,
-                                SendKind kind, std::uint32_t reply_type = 0, Senders senders = {}) {
+                                SendMode mode, PreparedForward* prepared, Senders senders = {}) {
     static_assert(HasK2k<Handler>,
                   "perch: to send to kernels, a handler declares max_sends; add perch::MaxSends{n} to its "
                   "PERCH_TRAITS");
@@ -61,8 +60,9 @@ struct Invocation {
     }
     // Reserving first lets that atomic overlap the route lookup.
     const Reservation reservation{senders.once([&] { return sends.quota.reserve(); }), sends.quota.limit};
-    const Status status = LinkWriter<Senders, is_ordered>(sends.k2k, senders)
-                              .send(to, message, {kind, token, reply_type, reservation});
+    if (prepared != nullptr && prepared->try_stage(to, message, token, reservation)) return Status::Ok;
+    const Status status =
+        LinkWriter<Senders, is_ordered>(sends.k2k, senders).send(to, message, {mode, token, reservation});
     if (status != Status::Ok && senders.group().rank == 0) {
       sends.quota.refund();
       BlockRef<std::uint32_t>(sends.k2k.shared().refused).fetch_add(1);
@@ -72,15 +72,16 @@ struct Invocation {
 
   // The leader calls this to send a message that carries the current one's ReplyToken.
   template <class Message>
-  PERCH_DEVICE void forward(DestinationId to, const Message& message, std::uint32_t reply_bytes) {
+  PERCH_DEVICE void forward(DestinationId to, const Message& message, TypeInfo reply) {
     const bool is_owed = sends.token.is_owed();
     if (is_grid && is_owed && wire::Outcome{AtomicRef(outcome->bits).load()}.failed())
       static_cast<void>(sends.quota.mark_failed());
     const Status status =
         !sends.can_be_forwarded ? Status::InvalidState
-        : is_owed && sends.reply_bytes != reply_bytes
+        : is_owed && (sends.reply.bytes != reply.bytes || sends.reply.is_span != reply.is_span)
             ? Status::WrongType
-            : send_with(sends.token, to, message, is_owed ? SendKind::Forward : SendKind::Send);
+            : send_with(sends.token, to, message, {is_owed ? SendKind::Forward : SendKind::Send, reply},
+                        reply.fits(wire::max_packet_bytes) ? sends.prepared : nullptr);
     sends.can_be_forwarded = false;
     if (status != Status::Ok) {
       record<scope>(*outcome, wire::Outcome::refusal(status));

@@ -47,6 +47,7 @@ struct SharedLayout {
   std::uint32_t user, user_bytes;                      // What LaunchContext::shared returns.
   std::uint32_t work;                                  // The SchedulerShared.
   std::uint32_t headers, outcomes, messages, replies;  // The staging buffers for part of the input ring.
+  std::uint32_t packet;  // The body of the doorbell's packet, if the handler accepts long messages.
   std::uint32_t stage_capacity;
   std::uint32_t bytes;
 };

@@ -15,7 +15,7 @@ inline constexpr std::size_t max_reduced_bytes = 32;
 // channels do.
 struct alignas(128) GridWorkspace {
   std::uint32_t started, decided;       // kernel/grid/coresidency.hpp uses these two.
-  std::array<std::byte, 16> broadcast;  // kernel/grid/broadcast.hpp uses this.
+  std::array<std::byte, 24> broadcast;  // kernel/grid/broadcast.hpp uses this.
   std::uint32_t refused;                // K2kView::followers_refused uses this.
   // backend::sync_grid uses this. Every block polls it, so it has a cache line to itself.
   alignas(128) std::uint32_t arrivals;

@@ -3,6 +3,7 @@
 
 #include <array>
 
+#include "perch/detail/protocol/block_memory.hpp"
 #include "perch/detail/protocol/link.hpp"
 
 namespace perch::detail::wire {
@@ -24,15 +25,15 @@ struct alignas(max_alignment) RxSlot {
 // How many lanes poll one link, and the layout of their RxSlot.
 struct PollerLayout {
   std::uint32_t log2_lanes;
-  std::uint32_t pair_count, ring_stride;  // As `pair_count` and `stride` in the links' RingShape.
-  std::uint32_t reply;                    // The offset of the reply buffer in an RxSlot.
-  std::uint32_t stride;                   // The distance between RxSlots.
+  std::uint32_t pair_count;  // As in the links' RingShape.
+  std::uint32_t reply;       // The offset of the buffer for a short reply in an RxSlot.
+  std::uint32_t stride;      // The distance between RxSlots.
 };
 
 constexpr PollerLayout poller_layout(std::uint32_t pairs, bool has_reply) {
   const auto reply =
       round_up(static_cast<std::uint32_t>(sizeof(RxSlot) + (pairs - 1) * sizeof(Payload12)), max_alignment);
-  return {static_cast<std::uint32_t>(std::bit_width(pairs - 1)), pairs, packet_stride_for(pairs), reply,
+  return {static_cast<std::uint32_t>(std::bit_width(pairs - 1)), pairs, reply,
           has_reply ? round_up(reply + reply_buffer_bytes, max_alignment) : reply};
 }
 
@@ -48,8 +49,7 @@ struct Decision {
 
 // What the whole block learns from one round of polling, at the barrier that follows it.
 struct alignas(max_alignment) PollResult {
-  std::int32_t credit;             // The credit for this batch. It is negative if the Arbiter must run first.
-  std::uint32_t ends_single_link;  // The first warp has left the single-link loop.
+  std::int32_t credit;  // The credit for this batch. It is negative if the Arbiter must run first.
   // A bit for each poller that has a message. Shared memory has native atomics only for 32 bits.
   std::array<std::uint32_t, 2> ready;
 };
@@ -73,17 +73,34 @@ struct alignas(max_alignment) ArbiterState {
   bool is_sweeping;           // The block is looking only for messages that need no credit.
   bool lacks_credit;          // `tightest_tx` has too little credit for one handler.
   bool host_waits;            // The host had the last batch that had credit, so the links get the next.
-  bool follows_host;      // The last message came from the host, so the block reads the doorbell every round.
-  bool is_blocked;        // A message is waiting for credit.
-  bool has_progressed;    // A batch has run in this epoch.
-  bool has_news;          // A batch has run since the block last published its progress.
-  bool reported_stall;    // The block has published a stall since the last batch.
-  bool may_seem_stalled;  // The K2kStatus shows a stall, or may show one from an earlier epoch.
-  bool refuses_reply;     // The message that is waiting for credit is a reply.
+  bool follows_host;          // The last message came from the host, so the block keeps reading the doorbell.
+  bool is_blocked;            // A message is waiting for credit.
+  bool has_progressed;        // A batch has run in this epoch.
+  bool has_news;              // A batch has run since the block last published its progress.
+  bool reported_stall;        // The block has published a stall since the last batch.
+  bool may_seem_stalled;      // The K2kStatus shows a stall, or may show one from an earlier epoch.
+  bool refuses_reply;         // The message that is waiting for credit is a reply.
   // These two are for the host's messages of a type in NoSends, while there is no credit.
   bool host_needs_credit;  // The host's next message is known to be of another type.
   bool host_yields;        // The host had the last such batch, so the links get the next.
 };
+
+// The state of the FastLoop. It lies in `BlockShared::reply`, for which a kernel with K2K has no other use.
+struct alignas(max_alignment) FastLoopShared {
+  std::array<std::uint64_t, sizeof(Doorbell) / sizeof(std::uint64_t)> doorbell;  // An asynchronous copy.
+  std::uint64_t copy_barrier;
+  std::uint32_t copies_started, copies_done;
+  std::uint32_t hot;  // The rx endpoint whose whole packet the loop polls.
+  // The loop stores these three when it ends.
+  std::uint32_t next_host_slot;
+  std::uint64_t next_host_message;
+  std::uint32_t start;  // The first rx endpoint that the loop would have watched next.
+  alignas(max_alignment) std::array<std::byte, reply_buffer_bytes> outbox;  // See PreparedForward.
+};
+static_assert(sizeof(FastLoopShared) <= sizeof(BlockShared::reply));
+
+// No destination has this generation; see kernel/k2k/cached_route.hpp.
+inline constexpr std::uint64_t no_cached_route = 0xffff'ffff;
 
 // The start of a block's K2K state in shared memory. An RxSlot for each poller follows it.
 struct alignas(max_alignment) K2kShared {

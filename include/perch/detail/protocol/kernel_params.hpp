@@ -20,10 +20,12 @@ struct K2kParams {
   std::uint32_t generation, slot;   // The kernel's own DestinationId.
   PollerLayout poller;
   std::uint32_t pollers;
-  std::uint32_t max_bytes, log2_capacity;  // As in the RingShape of every rx endpoint.
-  std::uint32_t polls;                     // The single-link loop reads the clock once in this many polls.
-  bool has_payload_slots;
-  std::uint64_t publish_ticks;  // How often an idle block reads the doorbell and publishes its progress.
+  RingShape shape;      // Every rx endpoint has this shape, apart from its location.
+  std::uint32_t polls;  // The FastLoop reads the clock once in this many polls.
+  // Each poller has a buffer in device memory, for a long reply that has no payload slot to go to.
+  std::uint32_t reply_buffer_bytes;
+  std::byte* reply_buffers;
+  std::uint64_t publish_ticks;  // The unit of the times at which a block publishes its progress.
 };
 
 // work_queue.hpp describes the memory.

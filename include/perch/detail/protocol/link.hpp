@@ -1,8 +1,8 @@
 // A link: the SPSC ring through which one block sends K2K messages to one other, with credit-based flow
 // control. docs/architecture.md has a picture.
 //
-// Each slot of the ring is an LL packet. If a message can be too long for a packet, each slot also has a
-// payload slot. The sender holds the link's tx endpoint, and the receiver holds its rx endpoint.
+// Each slot of the ring is an LL packet. If a message can be too long for a packet, a payload slot follows
+// each packet. The sender holds the link's tx endpoint, and the receiver holds its rx endpoint.
 //
 // Invariants
 //  1. Only the sender writes a ring's slots, and only the receiver writes its head, which is the ring's first
@@ -40,28 +40,34 @@ inline constexpr std::uint32_t own_links = 2;
 inline constexpr std::uint32_t max_packet_pairs = 32;
 inline constexpr std::uint32_t max_inline_bytes = (max_packet_pairs - 1) * sizeof(Payload12);
 
-// Returns the distance between packets, in pairs. A short packet stays within one cache line, and a long one
-// starts on a 32-byte sector.
-constexpr std::uint32_t packet_stride_for(std::uint32_t pairs) {
-  return pairs <= 8 ? std::bit_ceil(pairs) : round_up(pairs, 2U);
-}
-
 enum class RingLocation : std::uint8_t {
   Device,  // The ring is in device memory, and both endpoints are on that device.
   System,  // The ring is in host memory, or in device memory that a peer device writes.
   Shared,  // The ring is in the receiver's shared memory, and the sender is in the same cluster.
 };
 
-// A ring is its head, then its packets, and then its payload slots. A position counts all the messages that
-// have ever passed, and the functions here turn one into a flag or an offset.
+// A ring is its head, and then its slots. A position counts all the messages that have ever passed, and the
+// functions here turn one into a flag or an offset.
 struct alignas(8) RingShape {
   static constexpr std::uint32_t front_bytes = 128;  // The head has a cache line to itself.
 
-  std::uint32_t max_bytes;  // The size of the longest message.
+  std::uint32_t max_bytes : 24;  // The size of the longest message.
+  RingLocation location : 8;
+  std::uint16_t stride;     // The distance between slots, in pairs.
   std::uint8_t pair_count;  // The length of a packet.
-  std::uint8_t stride;      // The distance between packets, in pairs.
   std::uint8_t log2_capacity;
-  RingLocation location;
+
+  // `inline_bytes` is the size of the longest value that fits a packet. A short slot stays within one cache
+  // line, and a long one starts on a 32-byte sector.
+  static constexpr RingShape make(std::uint32_t max_bytes, std::uint32_t inline_bytes,
+                                  std::uint32_t log2_capacity) {
+    const bool has_payload = max_bytes > max_inline_bytes;
+    const std::uint32_t pairs = packet_pairs(has_payload ? inline_bytes : max_bytes);
+    const std::uint32_t slot = pairs + (has_payload ? round_up(max_bytes, 16U) / 16 : 0);
+    return {max_bytes & 0xff'ffffU, RingLocation::Device,
+            static_cast<std::uint16_t>(slot <= 8 ? std::bit_ceil(slot) : round_up(slot, 2U)),
+            static_cast<std::uint8_t>(pairs), static_cast<std::uint8_t>(log2_capacity)};
+  }
 
   [[nodiscard]] constexpr std::uint32_t capacity() const { return 1U << log2_capacity; }
   // If a ring has payload slots, every span goes through one, however short it is.
@@ -70,27 +76,23 @@ struct alignas(8) RingShape {
   [[nodiscard]] constexpr std::uint32_t flag(std::uint32_t position) const {
     return ~position >> log2_capacity & 1U;
   }
-  [[nodiscard]] constexpr std::uint32_t packet_at(std::uint32_t position) const {
-    return front_bytes + (position & (capacity() - 1)) * packet_stride();
+  [[nodiscard]] constexpr std::size_t packet_at(std::uint32_t position) const {
+    return slot_at(position & (capacity() - 1));
   }
   [[nodiscard]] constexpr std::size_t payload_at(std::uint32_t position) const {
-    return payload_slots() + (position & (capacity() - 1)) * payload_stride();
+    return packet_at(position) + payload_offset(2U * pair_count);
   }
   [[nodiscard]] constexpr std::size_t bytes() const {
-    return round_up(payload_slots() + capacity() * payload_stride(), std::size_t{front_bytes});
+    return round_up(slot_at(capacity()), std::size_t{front_bytes});
   }
 
  private:
-  [[nodiscard]] constexpr std::uint32_t packet_stride() const {
-    return stride * std::uint32_t{sizeof(WordPair)};
-  }
-  [[nodiscard]] constexpr std::size_t payload_stride() const {
-    return has_payload_slots() ? round_up(max_bytes, max_alignment) : 0;
-  }
-  [[nodiscard]] constexpr std::size_t payload_slots() const {
-    return front_bytes + capacity() * packet_stride();
+  [[nodiscard]] constexpr std::size_t slot_at(std::uint32_t index) const {
+    const std::uint32_t pairs = index * stride;
+    return front_bytes + pairs * sizeof(WordPair);
   }
 };
+static_assert(sizeof(RingShape) == 8);
 
 // One end of a link, as it appears in a block's routing table.
 struct alignas(max_alignment) Endpoint {

@@ -22,7 +22,8 @@ struct RouteEntry {
   std::uint32_t generation;  // This is zero in an empty entry.
   std::uint32_t cursor;      // The round-robin position for messages that name no block.
   std::uint16_t first_hop, next_hops;
-  std::uint32_t is_topic;
+  std::uint32_t is_topic : 1;
+  std::uint32_t max_reply_bytes : 31;  // The size of the kernel's longest reply.
 };
 
 struct NextHop {

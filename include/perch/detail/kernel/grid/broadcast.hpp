@@ -39,11 +39,12 @@ class GridBroadcast {
     if (!uses_cluster_ || !is_packet) put(stage.headers[index], staged);
     wire::Outcome& outcome = uses_cluster_ ? block_.shared().outcome : slot().outcome;
     if (!uses_cluster_ && grid_.thread_rank() == 0) outcome = {};
+    if (shares_long_reply && grid_.thread_rank() == 0) slot().long_reply = stage.long_reply;
     barrier(is_packet);
     sends.staged_outcome = &stage.outcomes[index];
     Dispatcher<Handler>(block_).handle(
         {&stage.headers[index], &outcome, uses_cluster_ ? staged : workspace_message(),
-         stage.replies + std::size_t{index} * HostQueue<Handler>::staged_reply_stride},
+         stage.replies + std::size_t{index} * HostQueue<Handler>::staged_reply_stride, stage.long_reply},
         0, sends);
     barrier(is_packet);
     if (grid_.thread_rank() != 0) return;
@@ -74,13 +75,14 @@ class GridBroadcast {
   // A follower needs no reply buffer, because the reply is the result of the grid's first thread.
   PERCH_DEVICE void follow() const {
     wire::BlockShared& shared = block_.shared();
-    const Stage stage =
-        uses_cluster_ ? Stage{&shared.header, in_leader(&shared.outcome), block_.packet_message(), nullptr}
+    Stage stage = uses_cluster_
+                      ? Stage{&shared.header, in_leader(&shared.outcome), block_.packet_message(), nullptr}
                       : Stage{&slot().header, &slot().outcome, workspace_message(), nullptr};
     for (;;) {
       grid_.sync_grid();
       if (uses_cluster_) pull();
       if (stage.headers->bits == stop_header) return;
+      if constexpr (shares_long_reply) stage.long_reply = slot().long_reply;
       Dispatcher<Handler>(block_).handle(stage, 0, {block_.k2k});
       barrier(true);
     }
@@ -91,12 +93,14 @@ class GridBroadcast {
   struct Slot {
     wire::Header header;
     wire::Outcome outcome;
+    std::byte* long_reply;
   };
 
   static constexpr bool all_are_short = sizes_for<Handler>.all_fit_a_long_packet();
   // Every block may write to a span reply. That lies in host memory, so those stores must precede the reply.
   static constexpr bool may_defer_release =
       ordering_of<Handler>() == Ordering::MessageOnly && !sizes_for<Handler>.returns_span && !HasK2k<Handler>;
+  static constexpr bool shares_long_reply = HasK2k<Handler> && sizes_for<Handler>.returns_span;
   static constexpr std::uint64_t stop_header = ~std::uint64_t{0};  // No real header has all these bits.
 
   [[nodiscard]] PERCH_DEVICE bool defers_release() const { return may_defer_release && uses_cluster_; }
@@ -115,7 +119,7 @@ class GridBroadcast {
     // handled.
     std::byte* const target = uses_cluster_ ? block_.packet_message() : workspace_message();
     if (staged == target) return;
-    // An RxSlot can be shorter than the stride, and the header of a reply does not give its size.
+    // An RxSlot can be shorter than the stride, and the header of a short reply does not give its size.
     if (uses_cluster_ && !HasK2k<Handler>) return copy_short(staged);
     constexpr std::uint32_t longest_reply =
         HasK2k<Handler> ? least(sizes_for<Handler>.inline_bytes, wire::max_packet_bytes) : 0;

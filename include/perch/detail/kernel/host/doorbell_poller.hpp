@@ -2,7 +2,7 @@
 // epoch must end. protocol/host_queue.hpp has the invariants.
 #pragma once
 
-#include "perch/detail/kernel/block.hpp"
+#include "perch/detail/kernel/host/doorbell_packet.hpp"
 #include "perch/detail/kernel/lease.hpp"
 
 namespace perch::detail {
@@ -10,14 +10,16 @@ namespace perch::detail {
 template <class Handler>
 class DoorbellPoller {
   using Doorbell = wire::Doorbell;
+  using Packet = DoorbellPacket<Handler>;
 
  public:
   PERCH_DEVICE DoorbellPoller(const Block<Handler>& block, const Lease& lease)
       : block_(block), thread_(block.thread), lease_(lease), batch_began_(lease.began_at()) {}
 
-  // Every lane of the first warp calls this with the number of the next message. It returns true once it has
-  // copied that message from the packet to shared memory, and false once it has set `BlockShared::backlog`.
-  [[nodiscard]] PERCH_DEVICE bool await_batch(std::uint64_t next) {
+  // Every lane of the first warp calls this with the place of the next message. It returns true once it has
+  // copied that message's packet to shared memory, and false once it has set `BlockShared::backlog`.
+  [[nodiscard]] PERCH_DEVICE bool await_batch(RingCursor cursor) {
+    const std::uint64_t next = cursor.next;
     const unsigned lane = thread_.lane();
     const std::uint64_t idle_since = thread_.ticks();
     if (lane == 0) lease_.count_overrun(idle_since - batch_began_, block_.checkpoint());
@@ -31,13 +33,15 @@ class DoorbellPoller {
     Expectation expect = expectation(next);
     std::uint64_t now = batch_began_ = idle_since;
     for (unsigned polls = 1;; ++polls) {
-      const std::uint64_t word = read(lane < words ? lane : Doorbell::control_word);
-      const Extension extension = read_extension();
-      const bool is_packet = expect.packet.matches(word) && has_flag(extension, next + 1) && now < until;
+      const std::uint64_t word = read(Packet::word_of(lane));
+      const Extension extension = read_extension(next + 1);
+      const bool is_whole = has_extension(word, extension, next + 1);
+      const bool is_packet = expect.packet.matches(word) && is_whole && now < until;
       if (thread_.warp_all(is_packet && (word & expect.needs_acquire) == 0))
-        return stage_packet(word, extension, is_ordered);
+        return stage_packet(word, extension, cursor.slot, is_ordered);
       if (!thread_.warp_all(expect.unchanged.matches(word) && now < until)) {
-        if (!is_ordered && thread_.warp_all(is_packet)) return stage_packet(word, extension, true);
+        if (!is_ordered && thread_.warp_all(is_packet))
+          return stage_packet(word, extension, cursor.slot, true);
         const std::uint64_t control = thread_.shuffle(word, Doorbell::control_word);
         if (decide(control, tail(word) - next, now, idle_since)) return false;
         if (lane == Doorbell::control_word) expect.packet.bits = expect.unchanged.bits = benign_control_;
@@ -49,46 +53,33 @@ class DoorbellPoller {
   }
 
  private:
-  static constexpr std::uint32_t words = Doorbell::packet_word + sizes_for<Handler>.doorbell_words;
-  static constexpr std::uint32_t extension_words = sizes_for<Handler>.extension_words;
-  // The warp reads a long packet's extension in rows of this many words, one word for each lane.
-  static constexpr std::uint32_t row_words = 32;
-  using Extension = std::array<std::uint64_t, (extension_words + row_words - 1) / row_words>;
-
+  static constexpr bool has_long_messages = sizes_for<Handler>.has_long_messages;
   static constexpr bool is_ordered = ordering_of<Handler>() == Ordering::ReleaseAcquire;
-  static constexpr std::uint64_t all_bits = ~std::uint64_t{0};
-
-  struct Pattern {
-    std::uint64_t mask = 0;
-    std::uint64_t bits = 0;
-
-    [[nodiscard]] constexpr bool matches(std::uint64_t word) const { return (word & mask) == bits; }
-  };
+  static constexpr std::uint32_t row_words = wire::extension_row_words;
+  static constexpr std::uint32_t rows =
+      wire::round_up(sizes_for<Handler>.extension_words, row_words) / row_words;
+  using Extension = std::array<std::uint64_t, rows>;
 
   struct Expectation {
-    Pattern packet{};
-    Pattern unchanged{};
-    // Even a message-only kernel must acquire if the reply goes to a slot that the host has been reading.
+    WordPattern packet{};
+    WordPattern unchanged{};
+    // Even a message-only kernel must acquire if it reads the ring, or writes a slot that the host has read.
     std::uint64_t needs_acquire = 0;
   };
 
   [[nodiscard]] PERCH_DEVICE Expectation expectation(std::uint64_t next) const {
+    constexpr std::uint64_t uses_slots =
+        wire::Header::replies_to_slot | (has_long_messages ? wire::Header::in_ring : 0);
     const unsigned lane = thread_.lane();
-    if (lane == Doorbell::control_word) return {{all_bits, benign_control_}, {all_bits, benign_control_}};
-    if (lane == Doorbell::tail_word) {
-      return {{all_bits, wire::tail_value(next + 1, true)},
-              {~wire::tail_value(0, true), wire::tail_value(next, false)}};
-    }
-    if (lane >= words) return {};
-    const bool holds_header = lane == Doorbell::packet_word;
-    return {{~wire::data_mask, wire::flagged(0, next + 1)},
-            {},
-            !is_ordered && holds_header ? wire::Header::replies_to_slot : 0};
+    const WordPattern packet = Packet::pattern(lane, next, benign_control_);
+    if (lane == Doorbell::control_word) return {packet, packet};
+    if (lane == Doorbell::tail_word)
+      return {packet, {~wire::tail_value(0, true), wire::tail_value(next, false)}};
+    return {packet, {}, !is_ordered && lane == Doorbell::packet_word ? uses_slots : 0};
   }
 
   [[nodiscard]] PERCH_DEVICE bool has_lanes() const {
-    constexpr std::uint32_t needed =
-        greatest(words, HostQueue<Handler>::completion_words, least(extension_words, row_words));
+    constexpr std::uint32_t needed = greatest(Packet::words, HostQueue<Handler>::completion_words);
     return thread_.lane_count() >= needed;
   }
 
@@ -102,36 +93,54 @@ class DoorbellPoller {
     return SystemRef<std::uint64_t>(block_.queue.doorbell().words[word]).load();
   }
 
-  // The lanes past the end of the extension read its last word.
-  [[nodiscard]] PERCH_DEVICE Extension read_extension() const {
+  [[nodiscard]] PERCH_DEVICE std::uint32_t extension_words() const {
+    return block_.params.queue.extension_words;
+  }
+  [[nodiscard]] PERCH_DEVICE bool reads_row(unsigned row) const {
+    return thread_.lane() < row_words && row * row_words + thread_.lane() < extension_words();
+  }
+
+  // A word past the end of the extension counts as having arrived.
+  [[nodiscard]] PERCH_DEVICE Extension read_extension(std::uint64_t flag) const {
     Extension extension{};
-    if constexpr (extension_words > 0) {
-      for (unsigned row = 0; row < extension.size(); ++row) {
-        const unsigned at = least(row * row_words + thread_.lane(), extension_words - 1);
-        extension[row] = SystemRef<std::uint64_t>(block_.queue.extension()[at]).load();
+    if constexpr (rows > 0) {
+      for (unsigned row = 0; row < rows; ++row) {
+        std::uint64_t* const word = block_.queue.extension() + row * row_words + thread_.lane();
+        extension[row] = reads_row(row) ? SystemRef<std::uint64_t>(*word).load() : wire::flagged(0, flag);
       }
     }
     return extension;
   }
 
-  [[nodiscard]] static PERCH_DEVICE bool has_flag(const Extension& extension, std::uint64_t flag) {
-    std::uint64_t differences = 0;
-    if constexpr (extension_words > 0) {
-      for (const std::uint64_t word : extension) differences |= word ^ wire::flagged(0, flag);
+  // Returns false in the header's lane if the packet has an extension, and not all of that has arrived.
+  [[nodiscard]] PERCH_DEVICE bool has_extension(std::uint64_t word, const Extension& extension,
+                                                std::uint64_t flag) const {
+    if constexpr (rows > 0) {
+      std::uint64_t differences = 0;
+      for (const std::uint64_t each : extension) differences |= each ^ wire::flagged(0, flag);
+      return thread_.warp_all(wire::flag_of(differences) == 0) || thread_.lane() != Doorbell::packet_word ||
+             (word & wire::Header::extended) == 0;
     }
-    return wire::flag_of(differences) == 0;
+    return true;
   }
 
-  PERCH_DEVICE bool stage_packet(std::uint64_t word, const Extension& extension, bool acquire) {
+  PERCH_DEVICE bool stage_packet(std::uint64_t word, const Extension& extension, std::uint32_t slot,
+                                 bool acquire) {
     const unsigned lane = thread_.lane();
     if (acquire) fence<MemoryScope::System>(std::memory_order::acquire);
-    auto* const body = as<wire::Payload6>(block_.packet_message());
-    if (lane > Doorbell::packet_word && lane < words)
-      body[lane - Doorbell::packet_word - 1] = wire::Payload6::of(word);
-    if constexpr (extension_words > 0) {
-      for (unsigned row = 0; row < extension.size(); ++row) {
-        if (const unsigned at = row * row_words + lane; lane < row_words && at < extension_words)
-          body[wire::max_packet_words - 1 + at] = wire::Payload6::of(extension[row]);
+    std::byte* const message = block_.packet_message();
+    if (has_long_messages &&
+        thread_.warp_any(lane == Doorbell::packet_word && wire::Header{word}.is_in_ring())) {
+      const wire::Header header{thread_.shuffle(word, Doorbell::packet_word)};
+      thread_.sync_warp();
+      if (block_.queue.stages_messages()) Packet::fetch_body(block_, header, slot, message);
+    } else {
+      Packet::store_body(lane, word, message);
+      if constexpr (rows > 0) {
+        auto* const rest = as<wire::Payload6>(message) + (wire::max_packet_words - 1);
+        for (unsigned row = 0; row < rows; ++row) {
+          if (reads_row(row)) rest[row * row_words + lane] = wire::Payload6::of(extension[row]);
+        }
       }
     }
     if (lane == Doorbell::packet_word) block_.shared().header = {word};

@@ -10,7 +10,7 @@
 namespace perch::detail {
 
 template <class Handler>
-inline constexpr ProtocolSizes sizes_for{HandlerTraits<Handler>::signatures, scope_of<Handler>()};
+inline constexpr ProtocolSizes sizes_for{HandlerTraits<Handler>::signatures};
 
 // The messages that the block is handling, and the shared memory that collects their outcomes and replies.
 struct Stage {
@@ -18,6 +18,8 @@ struct Stage {
   wire::Outcome* outcomes;
   const std::byte* messages;  // These are in shared memory, or still in the ring if they are large.
   std::byte* replies;
+  // Where the long reply to a message in an RxSlot goes. For other messages, the header says where.
+  std::byte* long_reply = nullptr;
 };
 
 // A block's position in its input ring. Every thread keeps its own copy, in registers.
@@ -64,6 +66,10 @@ class HostQueue {
   [[nodiscard]] PERCH_DEVICE std::uint32_t message_stride() const {
     return accepts_span ? layout_.message_stride : fixed_message_stride;
   }
+  // A handler reads a message that is not staged straight from the ring.
+  [[nodiscard]] PERCH_DEVICE bool stages_messages() const {
+    return message_stride() <= longest_staged_message(scope_of<Handler>());
+  }
   [[nodiscard]] PERCH_DEVICE wire::Header header_at(std::uint32_t slot) const {
     return as<wire::Header>(base_ + layout_.headers)[slot];
   }
@@ -78,23 +84,33 @@ class HostQueue {
 
   // Returns a send's slot in the output ring, or a call's payload slot.
   [[nodiscard]] PERCH_DEVICE std::byte* reply_slot(wire::Header header) const {
-    const std::size_t area = header.is_call() ? layout_.payload_slots : layout_.replies;
-    return base_ + area + std::size_t{header.reply_slot()} * layout_.reply_stride;
+    if (has_long_replies && header.is_call())
+      return reinterpret_cast<std::byte*>(completion_slot(header)) + wire::payload_offset(completion_words);
+    return base_ + layout_.replies + std::size_t{header.reply_slot()} * layout_.reply_stride;
   }
   [[nodiscard]] PERCH_DEVICE wire::Outcome& outcome_slot(wire::Header send) const {
     return as<wire::Outcome>(base_ + layout_.outcomes)[send.reply_slot()];
   }
   [[nodiscard]] PERCH_DEVICE std::uint64_t* completion_slot(wire::Header call) const {
-    return as<std::uint64_t>(base_ + wire::completions_offset) +
-           std::size_t{call.reply_slot()} * completion_words;
+    return as<std::uint64_t>(base_ + (has_long_replies ? layout_.completions : wire::completions_offset)) +
+           completion_index(call);
+  }
+  // Returns the index of a completion slot's first word, counted from that of slot 0.
+  [[nodiscard]] PERCH_DEVICE auto completion_index(wire::Header call) const {
+    if constexpr (has_long_replies)
+      return std::size_t{call.reply_slot()} * layout_.completion_stride;
+    else
+      return call.reply_slot() * completion_words;
   }
   [[nodiscard]] PERCH_DEVICE wire::ReplyToken token_of(wire::Header call) const {
     return wire::ReplyToken::make(reinterpret_cast<std::uintptr_t>(completion_slot(call)), completion_words,
-                                  call.completion_flag(), 0, wire::ReplyToken::Place::Completion);
+                                  call.completion_flag(), 0, wire::ReplyToken::Place::Completion,
+                                  has_long_replies && (call.bits & wire::Header::replies_to_slot) != 0);
   }
 
  private:
   static constexpr bool accepts_span = sizes_for<Handler>.accepts_span;
+  static constexpr bool has_long_replies = sizes_for<Handler>.has_long_replies;
 
   const wire::QueueLayout& layout_;
   std::byte* base_;

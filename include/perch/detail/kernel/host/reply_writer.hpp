@@ -13,6 +13,11 @@ class ReplyWriter {
   static constexpr std::uint32_t reply_stride = HostQueue<Handler>::staged_reply_stride;
   static constexpr std::uint64_t staged_types = sizes_for<Handler>.staged_reply_types;
   static constexpr bool returns_span = sizes_for<Handler>.returns_span;
+  // The bits of a header that say that the handler may access a payload slot or the ring, and so must
+  // release.
+  static constexpr std::uint64_t uses_slots =
+      (sizes_for<Handler>.has_long_replies ? wire::Header::replies_to_slot : 0) |
+      (sizes_for<Handler>.has_long_messages ? wire::Header::in_ring : 0);
 
  public:
   // Every thread of the block calls this together.
@@ -32,17 +37,17 @@ class ReplyWriter {
     const wire::Payload6 data = *as<wire::Payload6>(block_.shared_base + word_source_);
     // This keeps the three loads together. A compiler would otherwise put two of them behind the branch.
     thread_.sync_warp();
-    const bool is_fast =
-        (outcome.bits | (header.bits & wire::Header::reply_mode_bits)) == wire::Header::plain_call;
+    const bool is_fast = is_plain_success(header, outcome);
     if (is_fast && lane < completion_words) {
-      if constexpr (ordering_of<Handler>() == Ordering::ReleaseAcquire)
+      if (ordering_of<Handler>() == Ordering::ReleaseAcquire || (header.bits & uses_slots) != 0)
         fence<MemoryScope::System>(std::memory_order::release);
-      const std::uint32_t first_word = header.reply_slot() * completion_words;
-      publish(word_target_[first_word], wire::flagged(data.word(), header.completion_flag()));
+      publish(word_target_[block_.queue.completion_index(header)],
+              wire::flagged(data.word(), header.completion_flag()));
     }
     thread_.sync_warp();
     if (is_fast) {
       if (lane == 0) block_.status().handled(handled);
+      if (returns_span && lane == 0) block_.shared().outcome = {};
     } else {
       store(block_.warp(), stage, 1);
       thread_.sync_warp();
@@ -81,6 +86,17 @@ class ReplyWriter {
   }
 
  private:
+  // Whether this is a call that has succeeded, and whose reply is either short or already in its payload
+  // slot.
+  [[nodiscard]] static constexpr bool is_plain_success(wire::Header header, wire::Outcome outcome) {
+    if constexpr (sizes_for<Handler>.has_long_replies) {
+      const bool is_staged = (staged_types >> header.type() & 1U) != 0;
+      return header.is_call() && !outcome.failed() &&
+             (!is_staged || header.reply_mode() == wire::ReplyMode::Completion);
+    }
+    return (outcome.bits | (header.bits & wire::Header::reply_mode_bits)) == wire::Header::plain_call;
+  }
+
   // The low half shows any change that one batch can make, and a block of 1,024 has no register to spare.
   [[nodiscard]] PERCH_DEVICE std::uint32_t failures() const {
     return static_cast<std::uint32_t>(block_.checkpoint().failures);
@@ -100,6 +116,7 @@ class ReplyWriter {
     constexpr std::uint32_t pieces = reply_stride / sizeof(Piece);
     for (std::uint32_t at = group.rank; at < count * pieces; at += group.size) {
       const wire::Header header = stage.headers[at / pieces];
+      if (HasK2k<Handler> && stage.outcomes[at / pieces].is_forwarded()) continue;
       if ((staged_types >> header.type() & 1U) != 0 && header.reply_mode() != wire::ReplyMode::Completion)
         as<Piece>(block_.queue.reply_slot(header))[at % pieces] = as<Piece>(stage.replies)[at];
     }

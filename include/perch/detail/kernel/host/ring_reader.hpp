@@ -50,7 +50,7 @@ class RingReader {
     if (total > held)
       threads_.copy_units(as<Piece>(queue_.message_at(loaded.slot)) + held, pieces + held, total - held);
     const Stage stage{as<wire::Header>(shared + layout.headers), as<wire::Outcome>(shared + layout.outcomes),
-                      stages_messages() ? shared + layout.messages : queue_.message_at(loaded.slot),
+                      queue_.stages_messages() ? shared + layout.messages : queue_.message_at(loaded.slot),
                       shared + layout.replies};
     if (threads_.rank < loaded.count) {
       stage.headers[threads_.rank] = loaded.header;
@@ -60,12 +60,8 @@ class RingReader {
   }
 
  private:
-  // A handler reads a long message straight from the ring.
-  [[nodiscard]] PERCH_DEVICE bool stages_messages() const {
-    return queue_.message_stride() <= longest_staged_message(scope_of<Handler>());
-  }
   [[nodiscard]] PERCH_DEVICE std::uint32_t staged_pieces(std::uint32_t count) const {
-    return stages_messages() ? count * (queue_.message_stride() / std::uint32_t{sizeof(Piece)}) : 0;
+    return queue_.stages_messages() ? count * (queue_.message_stride() / std::uint32_t{sizeof(Piece)}) : 0;
   }
 
   const wire::KernelParams& params_;

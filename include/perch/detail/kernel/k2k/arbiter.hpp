@@ -5,9 +5,7 @@
 // Every lane works on its own copy of the ArbiterState, and reaches the same decisions.
 #pragma once
 
-#include "perch/detail/kernel/k2k/credits.hpp"
-#include "perch/detail/kernel/k2k/link_poller.hpp"
-#include "perch/detail/kernel/k2k/progress.hpp"
+#include "perch/detail/kernel/k2k/fast_loop.hpp"
 #include "perch/detail/kernel/lease.hpp"
 
 namespace perch::detail {
@@ -17,6 +15,7 @@ class Arbiter {
   using Traits = HandlerTraits<Handler>;
   using Mask = PollerMask<Traits::scope>;
   using Source = wire::Decision::Source;
+  using Method = typename DoorbellWatcher<Handler>::Method;
 
   // Each message whose handler may send costs the most that any handler may.
   static constexpr std::int32_t cost = Traits::max_sends;
@@ -68,11 +67,14 @@ class Arbiter {
     const bool slept = is_idle && backend::wait_on(block_.queue.doorbell().wake_word,
                                                    least(state_.now + backoff, state_.lease_ends));
 
-    const bool runs_every_round = slept || state_.is_sweeping || state_.follows_host || state_.tail != next ||
-                                  lease().is_over(state_.control, state_.now);
+    const Method method = FastLoop<Handler>::is_usable(block_)
+                              ? DoorbellWatcher<Handler>::method_for(block_, state_.follows_host)
+                              : Method::None;
+    const bool runs_every_round = state_.is_sweeping || (state_.follows_host && method == Method::None) ||
+                                  state_.tail != next || lease().is_over(state_.control, state_.now);
     state_.busy_until =
         runs_every_round ? 0 : least(state_.published_at + busy_intervals * interval, state_.lease_ends);
-    state_.idle_until = (idle_for >= interval ? state_.published_at : state_.idle_since) + interval;
+    state_.idle_until = slept ? 0 : idle_deadline(method);
     thread_.sync_warp();
     if (thread_.lane() != 0) return;
     // The next batch is timed from here, so that a sleep or a read across the bus never counts as an overrun.
@@ -94,6 +96,15 @@ class Arbiter {
  private:
   [[nodiscard]] PERCH_DEVICE Lease lease() const { return {block_.params, state_.lease_ends}; }
 
+  // Returns when the Arbiter must next run if no message comes. Once the host knows that the block has
+  // stalled, a block that hears the host without the Arbiter has nothing more to do.
+  [[nodiscard]] PERCH_DEVICE std::uint64_t idle_deadline(Method method) const {
+    if (method != Method::None && state_.reported_stall && !state_.is_blocked)
+      return lease().idle_deadline(state_.idle_since);
+    const std::uint64_t pause = FastLoop<Handler>::idle_ticks(k2k_, method);
+    return (state_.now - state_.idle_since >= pause ? state_.published_at : state_.idle_since) + pause;
+  }
+
   PERCH_DEVICE void account_for_batches() {
     if (thread_.lane() == 0) lease().count_overrun(state_.last_batch, block_.checkpoint());
     state_.has_progressed = state_.has_news = true;
@@ -112,7 +123,10 @@ class Arbiter {
 
     const auto backlog = static_cast<std::int32_t>(state_.tail - cursor.next);
     const std::int32_t wanted = static_cast<std::int32_t>(ready.count()) + least(backlog, 32);
-    if (cost > 0 && (!credits_.covers(1) || !credits_.covers(wanted))) credits_.refresh(thread_, state_);
+    if (cost > 0 && (!credits_.covers(1) || !credits_.covers(wanted))) {
+      state_.tightest_tx = credits_.refresh(thread_);
+      state_.lacks_credit = credits_.awaits_receiver();
+    }
     const bool has_credit = credits_.covers(1);
     if constexpr (has_no_sends) {
       const std::uint32_t count = backlog > 0 && !has_credit ? admit_without_credit(backlog, cursor.slot) : 0;
@@ -193,8 +207,7 @@ class Arbiter {
     PERCH_DETAIL_ROLLED
     for (Mask rest = ready; !rest.is_empty(); rest = rest.without_first()) {
       const std::uint32_t poller = rest.first();
-      const wire::PacketHeader header = k2k_.rx_slot(poller, LinkPoller<Handler>::layout(k2k_)).header;
-      if (Traits::is_among(Traits::types_that_send(), LinkPoller<Handler>::type_of(header)) &&
+      if (Traits::is_among(Traits::types_that_send(), RxSlotView<Handler>(k2k_, poller).type()) &&
           !credits_.reserve(window.after(start, poller) < wire::own_links))
         taken = taken.without(Mask::of(std::uint64_t{1} << poller));
     }

@@ -77,10 +77,10 @@ class Credits {
     return wanted;
   }
 
-  // Every lane calls this. It reads each receiver's progress, sets every tx endpoint's limit, and records
+  // Every lane calls this. It reads each receiver's progress, sets every tx endpoint's limit, and returns
   // which endpoint to another block has the least credit. The block's own two links each get half of the
   // credit that is not reserved for handling their own messages.
-  PERCH_DEVICE void refresh(const LaunchContext& thread, wire::ArbiterState& state) {
+  PERCH_DEVICE std::uint32_t refresh(const LaunchContext& thread) {
     std::uint32_t own = k2k_.tx()[wire::self_link].shape.capacity();
     for (std::uint32_t link = 0; link < wire::own_links; ++link)
       own -= k2k_.tx()[link].position - k2k_.rx()[link].position;
@@ -103,10 +103,12 @@ class Credits {
     fence<MemoryScope::System>(std::memory_order::acquire);
     tightest = thread.warp_reduce(tightest, [](std::uint32_t a, std::uint32_t b) { return least(a, b); });
     on_other_links_ = static_cast<std::int32_t>(tightest >> index_bits);
-    state.tightest_tx = tightest % (1U << index_bits);
-    state.lacks_credit = on_other_links_ < Cost;
     available_ = least(on_other_links_, on_own_links_ - Cost);
+    return tightest % (1U << index_bits);
   }
+
+  // After `refresh`, this returns whether a link to another block has too little credit for one handler.
+  [[nodiscard]] PERCH_DEVICE bool awaits_receiver() const { return on_other_links_ < Cost; }
 
   // After `refresh`, this reserves the credit for one handler, and returns whether there was enough. A
   // message that came on one of the block's own links may use the credit that is kept for those.

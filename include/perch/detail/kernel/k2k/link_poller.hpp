@@ -3,16 +3,16 @@
 // warp of the block can have such reads in flight. protocol/link.hpp has the invariants.
 #pragma once
 
-#include "perch/detail/kernel/block.hpp"
-#include "perch/detail/kernel/reply.hpp"
+#include "perch/detail/kernel/k2k/rx_slot.hpp"
 
 namespace perch::detail {
 
 // The rx endpoints that a block's pollers watch in one round. They are consecutive, and wrap around, so a
 // block with more endpoints than pollers slides the window along them.
 struct PollWindow {
-  PERCH_DEVICE explicit PollWindow(const K2kView& k2k)
-      : endpoints(k2k.counts().rx_endpoints), size(least(endpoints, k2k.params().pollers)) {}
+  PERCH_DEVICE PollWindow(const K2kView& k2k, std::uint32_t pollers)
+      : endpoints(k2k.counts().rx_endpoints), size(least(endpoints, pollers)) {}
+  PERCH_DEVICE explicit PollWindow(const K2kView& k2k) : PollWindow(k2k, k2k.params().pollers) {}
 
   [[nodiscard]] constexpr std::uint32_t after(std::uint32_t rx, std::uint32_t steps) const {
     return rx + steps < endpoints ? rx + steps : rx + steps - endpoints;
@@ -65,27 +65,9 @@ struct PollerMask {
 // One lane of a poller.
 template <class Handler>
 class LinkPoller {
-  static constexpr bool is_ordered = ordering_of<Handler>() == Ordering::ReleaseAcquire;
-  static constexpr bool accepts_span = sizes_for<Handler>.accepts_span;
-  static constexpr bool has_reply = sizes_for<Handler>.reply_bytes > 0;
+  using Slot = RxSlotView<Handler>;
 
  public:
-  // These two are constants unless a message can be a span.
-  [[nodiscard]] PERCH_DEVICE static wire::PollerLayout layout(const K2kView& k2k) {
-    constexpr wire::PollerLayout fixed =
-        wire::poller_layout(wire::packet_pairs(sizes_for<Handler>.inline_bytes), has_reply);
-    return accepts_span ? k2k.params().poller : fixed;
-  }
-  [[nodiscard]] PERCH_DEVICE static bool has_payload_slots(const K2kView& k2k) {
-    return accepts_span ? k2k.params().has_payload_slots : sizes_for<Handler>.payload_types != 0;
-  }
-  // Returns the handler's number for a message's type. That is `wire::max_types` for an Unanswered that the
-  // handler does not accept.
-  [[nodiscard]] static constexpr std::uint32_t type_of(wire::PacketHeader header) {
-    return header.type() == wire::PacketHeader::lost ? HandlerTraits<Handler>::template find<Unanswered>()
-                                                     : header.type();
-  }
-
   // `rank` counts lanes from the first poller's first. A poller that is not in use never finds a message.
   PERCH_DEVICE LinkPoller(const Block<Handler>& block, std::uint32_t rank, std::uint32_t rx, bool is_used)
       : block_(block), thread_(block.thread), k2k_(block.k2k), rank_(rank) {
@@ -108,8 +90,8 @@ class LinkPoller {
     std::uint32_t flag;
 
     // Returns whether the pair has arrived. Until then it stores stale data, which nobody reads.
-    [[nodiscard]] PERCH_DEVICE bool poll() const {
-      const WordPair pair = backend::load_pair(from);
+    [[nodiscard]] PERCH_DEVICE bool poll() const { return accept(backend::load_pair(from)); }
+    [[nodiscard]] PERCH_DEVICE bool accept(WordPair pair) const {
       *to = wire::Payload12::in(pair);
       return wire::Payload12::has_flag(pair, flag);
     }
@@ -117,23 +99,22 @@ class LinkPoller {
 
   // Prepares the RxSlot for the link's next message, and returns what this lane must poll.
   [[nodiscard]] PERCH_DEVICE Target prepare() const {
-    const wire::RingShape ring = ring_shape();
+    const wire::RingShape ring = Slot::ring_shape(k2k_);
     if (is_used_ && lane() == 0) {
-      slot().outcome = {};
-      if (has_payload_slots(k2k_)) slot().payload = ring_ + ring.payload_at(position_);
+      slot().header().outcome = {};
+      if (ring.has_payload_slots()) slot().header().payload = ring_ + ring.payload_at(position_);
     }
     const std::uint32_t pair = least(lane(), layout().pair_count - 1);
-    return {as<WordPair>(ring_ + ring.packet_at(position_)) + pair, packet_data() + pair,
+    return {as<WordPair>(ring_ + ring.packet_at(position_)) + pair, slot().packet() + pair,
             ring.flag(position_)};
   }
 
   // The whole warp calls this to poll once. It returns a bit for each of the warp's pollers that has a
   // message.
   [[nodiscard]] PERCH_DEVICE std::uint64_t poll() const {
-    // A block knows without a load from the ring when one of its own links is empty.
-    const std::uint32_t own_sent = k2k_.tx()[least(rx_, wire::own_links - 1)].position;
+    const bool is_live = k2k_.may_have_message(rx_, position_);
     const Target target = prepare();
-    bool has_arrived = is_used_ && (rx_ >= wire::own_links || position_ != own_sent) && target.poll();
+    bool has_arrived = is_used_ && is_live && target.poll();
     if (thread_.block_size() < layout().pair_count) [[unlikely]]
       has_arrived = has_arrived && poll_rest(target);
     // Lane n of the warp checks that all the lanes of the warp's poller n have their pairs.
@@ -146,51 +127,45 @@ class LinkPoller {
   }
 
   PERCH_DEVICE void acquire() const {
-    if (is_ordered || has_payload_slots(k2k_)) fence_link(is_system_, std::memory_order::acquire);
+    if (Slot::is_ordered || sizes_for<Handler>.has_long_replies || has_payload_slots())
+      fence_link(is_system_, std::memory_order::acquire);
   }
 
   // The poller calls this after the message's handler and a barrier. It replies, if anyone waits for that,
   // and returns the slot's credit to the sender. A warp barrier must follow.
   PERCH_DEVICE void finish() {
-    const wire::Outcome outcome = slot().outcome;
-    const wire::ReplyToken token = slot().token;
+    const wire::Outcome outcome = slot().header().outcome;
+    const wire::ReplyToken token = slot().header().token;
     ++position_;
     if (!outcome.is_forwarded() && (token.is_owed() || outcome.failed())) {
-      if (token.is_owed()) reply(token, outcome);
+      if (token.is_owed()) slot().reply(token, outcome, {lane(), lanes_present()});
       if (lane() == 0) count_failure<true>(outcome, block_.checkpoint());
     }
     // The packet was read before the barrier, but the handler may have left reads of a payload slot in
     // flight.
-    if (has_payload_slots(k2k_)) fence_link(is_system_, std::memory_order::release);
+    if (has_payload_slots()) fence_link(is_system_, std::memory_order::release);
     if (lane() != 0) return;
     k2k_.rx()[rx_].position = position_;
     SystemRef<std::uint32_t>(*as<std::uint32_t>(ring_)).store(position_);
   }
 
+  [[nodiscard]] PERCH_DEVICE std::uint32_t rx() const { return rx_; }
+  [[nodiscard]] PERCH_DEVICE std::uint32_t position() const { return position_; }
+
   // A lane that only duplicates another poller's reads calls this in place of `finish`.
   PERCH_DEVICE void skip() { ++position_; }
 
  private:
-  [[nodiscard]] PERCH_DEVICE wire::PollerLayout layout() const { return layout(k2k_); }
-  [[nodiscard]] PERCH_DEVICE wire::RxSlot& slot() const {
-    return k2k_.rx_slot(rank_ >> layout().log2_lanes, layout());
-  }
-  // All the rings that a block receives from have the same shape.
-  [[nodiscard]] PERCH_DEVICE wire::RingShape ring_shape() const {
-    return {k2k_.params().max_bytes,
-            0,
-            static_cast<std::uint8_t>(layout().ring_stride),
-            static_cast<std::uint8_t>(k2k_.params().log2_capacity),
-            {}};
+  [[nodiscard]] PERCH_DEVICE wire::PollerLayout layout() const { return Slot::layout(k2k_); }
+  [[nodiscard]] PERCH_DEVICE Slot slot() const { return {k2k_, rank_ >> layout().log2_lanes}; }
+  [[nodiscard]] PERCH_DEVICE bool has_payload_slots() const {
+    return Slot::ring_shape(k2k_).has_payload_slots();
   }
   [[nodiscard]] PERCH_DEVICE std::uint32_t lanes() const { return 1U << layout().log2_lanes; }
   [[nodiscard]] PERCH_DEVICE std::uint32_t lane() const { return rank_ & (lanes() - 1); }
   // A small block may have fewer threads than a poller has lanes.
   [[nodiscard]] PERCH_DEVICE std::uint32_t lanes_present() const {
     return least(lanes(), thread_.block_size());
-  }
-  [[nodiscard]] PERCH_DEVICE wire::Payload12* packet_data() const {
-    return as<wire::Payload12>(reinterpret_cast<std::byte*>(&slot()) + offsetof(wire::RxSlot, header));
   }
 
   // Polls the pairs of the lanes that a small block lacks.
@@ -200,12 +175,6 @@ class LinkPoller {
       if (!Target{own.from + on, own.to + on, own.flag}.poll()) return false;
     }
     return true;
-  }
-
-  PERCH_DEVICE void reply(wire::ReplyToken token, wire::Outcome outcome) const {
-    if constexpr (is_ordered) fence_link(token.is_in_host_memory(), std::memory_order::release);
-    const std::byte* const body = reinterpret_cast<std::byte*>(&slot()) + layout().reply;
-    complete(token, outcome, {body, has_reply ? wire::reply_buffer_bytes : 0}, {lane(), lanes_present()});
   }
 
   const Block<Handler>& block_;

@@ -4,6 +4,7 @@
 
 #include <new>
 
+#include "perch/detail/kernel/k2k/cached_route.hpp"
 #include "perch/detail/kernel/k2k/credits.hpp"
 #include "perch/detail/meta/message_traits.hpp"
 
@@ -31,12 +32,21 @@ struct WholeWarp {
 // to whoever waits for the current message's.
 enum class SendKind : std::uint8_t { Send, Ask, Forward };
 
-struct SendArgs {
-  SendKind kind;
+struct SendMode {
+  SendKind kind = SendKind::Send;
+  TypeInfo reply{};
+  std::uint32_t reply_type = 0;  // For an Ask, this is the handler's number for the type of the reply.
+
+  [[nodiscard]] constexpr bool awaits_span() const { return reply.is_span && kind != SendKind::Send; }
+  [[nodiscard]] constexpr bool awaits_long_reply() const {
+    return !reply.fits(wire::max_packet_bytes) && kind != SendKind::Send;
+  }
+};
+
+struct SendArgs : SendMode {
   // The token that a Forward passes on, which is otherwise empty. The send clears it if the current message
   // has failed, so that whoever waits for that gets the failure, and not the receiver's reply.
   wire::ReplyToken& token;
-  std::uint32_t reply_type;  // For an Ask.
   Reservation reservation;
 };
 
@@ -49,9 +59,9 @@ class LinkWriter {
   [[nodiscard]] PERCH_DEVICE Status send(DestinationId to, const Message& message,
                                          const SendArgs& args) const {
     // The address of the cached route does not depend on the destination, which saves two dependent reads.
-    const std::uint64_t cached = BlockRef<std::uint64_t>(k2k_.shared().cached_route).load();
-    Route route{static_cast<std::uint32_t>(cached >> key_bits), to.type};
-    if (args.kind == SendKind::Ask || ((cached ^ key_of(to)) & key_mask) != 0 ||
+    const CachedRoute cached = CachedRoute::load(k2k_);
+    Route route{cached.tx(), to.type};
+    if (args.kind == SendKind::Ask || args.awaits_span() || !cached.leads_to(to) ||
         !args.reservation.allows_fast_path()) [[unlikely]] {
       if (const Status status = find_route(to, args, span_bytes(message), route); status != Status::Ok)
         return status;
@@ -59,9 +69,9 @@ class LinkWriter {
       if (args.reservation.has_failed()) args.token = {};
     }
     if (!fits(span_bytes(message), route.tx)) return Status::MessageTooLarge;
-    const wire::ReplyToken token = args.kind == SendKind::Ask ? reserve_reply(args.reply_type) : args.token;
+    const wire::ReplyToken token = args.kind == SendKind::Ask ? reserve_reply(args) : args.token;
     for (;;) {
-      write(k2k_.tx()[route.tx], route.type, message, token);
+      write(k2k_.tx()[route.tx], route.type, message, token, args.awaits_long_reply());
       if (route.next == route.end) return Status::Ok;
       const wire::NextHop hop = k2k_.next_hops()[route.next];
       route = {hop.tx, hop.type, route.next + 1, route.end};
@@ -74,13 +84,6 @@ class LinkWriter {
     std::uint32_t tx = 0, type = 0;
     std::uint32_t next = 0, end = 0;
   };
-
-  // The key of `K2kShared::cached_route` is a destination's generation and block. The endpoint lies above it.
-  static constexpr std::uint32_t key_bits = 48;
-  static constexpr std::uint64_t key_mask = (std::uint64_t{1} << key_bits) - 1;
-  static constexpr std::uint64_t key_of(DestinationId to) {
-    return to.generation | std::uint64_t{to.block} << 32U;
-  }
 
   // The size of any other message was checked when the route was made.
   template <class Message>
@@ -121,10 +124,9 @@ class LinkWriter {
                                   : to.block == DestinationId::any_block ? 0
                                                                          : to.block;
       if (index >= hops.size() || !is_usable(hops[index], args.kind)) return Status::NoRoute;
+      if (args.awaits_span() && entry->max_reply_bytes > k2k_.max_span_bytes()) return Status::ReplyTooLarge;
       route.tx = hops[index].tx;
-      if (!is_round_robin)
-        BlockRef<std::uint64_t>(k2k_.shared().cached_route)
-            .store(key_of(to) | std::uint64_t{route.tx} << key_bits);
+      if (!is_round_robin) CachedRoute::store(k2k_, to, route.tx);
     }
     return args.reservation.is_within_quota() ? Status::Ok : Status::TooManySends;
   }
@@ -171,20 +173,21 @@ class LinkWriter {
   }
 
   // Claims the next slot of the block's reply link, and returns a token for it.
-  [[nodiscard]] PERCH_DEVICE wire::ReplyToken reserve_reply(std::uint32_t type) const {
+  [[nodiscard]] PERCH_DEVICE wire::ReplyToken reserve_reply(SendMode mode) const {
     using Place = wire::ReplyToken::Place;
     wire::Endpoint& link = k2k_.tx()[wire::reply_link];
     const std::uint32_t position = claim_slot(link);
     if (senders_.group().rank == 0) consume_credit(k2k_, link, position);
     return wire::ReplyToken::make(
         reinterpret_cast<std::uintptr_t>(link.ring + link.shape.packet_at(position)), link.shape.pair_count,
-        link.shape.flag(position), type,
-        link.shape.location == wire::RingLocation::System ? Place::HostPacket : Place::DevicePacket);
+        link.shape.flag(position), mode.reply_type,
+        link.shape.location == wire::RingLocation::System ? Place::HostPacket : Place::DevicePacket,
+        link.shape.has_payload_slots() && !mode.reply.fits(wire::max_inline_bytes));
   }
 
   template <class Message>
   PERCH_DEVICE void write(wire::Endpoint& tx, std::uint32_t type, const Message& message,
-                          wire::ReplyToken token) const {
+                          wire::ReplyToken token, bool awaits_long_reply) const {
     constexpr TypeInfo info = MessageTraits<Message>::info;
     std::byte* const memory = tx.ring;
     const wire::RingShape ring = tx.shape;
@@ -192,7 +195,7 @@ class LinkWriter {
     const auto bytes = static_cast<std::uint32_t>(info.is_span ? span_bytes(message) : info.bytes);
     const bool in_payload_slot = info.is_span ? ring.has_payload_slots() : !info.fits(wire::max_inline_bytes);
     if (in_payload_slot) write_payload(message, memory + ring.payload_at(position));
-    if (Ordered || in_payload_slot) {
+    if (Ordered || in_payload_slot || awaits_long_reply) {
       senders_.sync();
       fence_link(ring.location == wire::RingLocation::System, std::memory_order::release);
     }

@@ -16,6 +16,27 @@ namespace perch::detail {
 // stalled.
 PERCH_DEVICE inline void retract_stall(const K2kView& k2k) { publish(k2k.status().stalled_epoch, 0); }
 
+// Retracts a stall before a loop's first batch. The block's last thread does so, because its warp is the
+// least likely to be on the critical path.
+class StallRetraction {
+ public:
+  // Every thread of the block calls this together.
+  template <class Handler>
+  PERCH_DEVICE StallRetraction(const Block<Handler>& block, std::uint32_t rank) {
+    const bool is_needed =
+        rank + 1 == block.thread.block_size() && block.k2k.shared().arbiter.may_seem_stalled;
+    word_ = opaque(block.thread, is_needed ? &block.k2k.status().stalled_epoch : nullptr);
+  }
+
+  PERCH_DEVICE void before_batch() {
+    if (word_ != nullptr) publish(*word_, 0);
+    word_ = nullptr;
+  }
+
+ private:
+  std::uint64_t* word_ = nullptr;
+};
+
 PERCH_DEVICE inline void mirror_positions(ThreadGroup warp, const wire::Endpoint* endpoints,
                                           std::uint32_t count) {
   PERCH_DETAIL_ROLLED

@@ -1,7 +1,8 @@
 // What a handler's sends need to know about the message that it is handling.
 #pragma once
 
-#include "perch/detail/kernel/k2k/credits.hpp"
+#include "perch/detail/abi/descriptor.hpp"
+#include "perch/detail/kernel/k2k/prepared_forward.hpp"
 
 namespace perch::detail {
 
@@ -9,9 +10,10 @@ template <Scope Who>
 struct SendState {
   K2kView k2k{};
   SendQuota<Who> quota{};
-  wire::ReplyToken token{};       // Whoever waits for this message's reply.
-  bool can_be_forwarded = true;   // This is false if the reply goes to the output ring or to a payload slot.
-  std::uint32_t reply_bytes = 0;  // The size of the reply that is expected.
+  wire::ReplyToken token{};      // Whoever waits for this message's reply.
+  bool can_be_forwarded = true;  // This is false if the reply goes to the output ring.
+  TypeInfo reply{};              // The type of the reply that is expected.
+  PreparedForward* prepared = nullptr;
   // At grid scope, `forward` stores its outcome here, and not in the outcome that all blocks share.
   wire::Outcome* staged_outcome = nullptr;
 };

@@ -27,11 +27,15 @@ class K2kView {
         shared_(shared_base + wire::after_state(state_bytes)) {}
 
   [[nodiscard]] PERCH_DEVICE std::uint64_t epoch() const { return params_->epoch; }
+  [[nodiscard]] PERCH_DEVICE std::uint32_t max_span_bytes() const { return params_->queue.max_span_bytes; }
   [[nodiscard]] PERCH_DEVICE const wire::K2kParams& params() const { return params_->k2k; }
   [[nodiscard]] PERCH_DEVICE wire::K2kShared& shared() const { return *as<wire::K2kShared>(shared_); }
   [[nodiscard]] PERCH_DEVICE wire::RxSlot& rx_slot(std::uint32_t poller, wire::PollerLayout layout) const {
     const std::uint32_t units = poller * (layout.stride / 16);
     return *reinterpret_cast<wire::RxSlot*>(as<Vec16>(shared_ + sizeof(wire::K2kShared)) + units);
+  }
+  [[nodiscard]] PERCH_DEVICE std::byte* reply_buffer(std::uint32_t poller) const {
+    return params().reply_buffers + (block() * params().pollers + poller) * params().reply_buffer_bytes;
   }
   [[nodiscard]] PERCH_DEVICE wire::K2kStatus& status() const {
     return *as<wire::K2kStatus>(params().k2k_statuses + block() * (sizeof(wire::K2kStatus) + layout().bytes));
@@ -64,6 +68,12 @@ class K2kView {
     return in_table<wire::Endpoint>(layout().rx_endpoints);
   }
 
+  // A block knows without a load from the ring when one of its own links is empty.
+  [[nodiscard]] PERCH_DEVICE bool may_have_message(std::uint32_t rx, std::uint32_t position) const {
+    const std::uint32_t own_sent = tx()[least(rx, wire::own_links - 1)].position;
+    return rx >= wire::own_links || position != own_sent;
+  }
+
   // ---- The whole block calls these at the ends of an epoch ----
 
   // The rings of a cluster's links are in shared memory during an epoch, if they fit. A cluster barrier must
@@ -83,7 +93,7 @@ class K2kView {
     const std::uint64_t before = threads.rank == 0 ? version.load(std::memory_order::acquire) : 0;
     if (threads.rank == 0) {
       shared() = {};
-      shared().cached_route = ~std::uint64_t{0};
+      shared().cached_route = wire::no_cached_route;
     }
     // The header is one word, so thread 0 reads it too. The barrier puts every other read after the
     // version's.

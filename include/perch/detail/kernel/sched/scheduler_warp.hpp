@@ -144,7 +144,7 @@ class SchedulerWarp {
 
   [[nodiscard]] PERCH_DEVICE bool take_from_links(wire::SchedulerState& state) {
     const K2kView& k2k = block_.k2k;
-    const wire::PollerLayout layout = LinkPoller<Handler>::layout(k2k);
+    const wire::PollerLayout layout = RxSlotView<Handler>::layout(k2k);
     PollWindow window(k2k);
     window.size = least(window.size, thread_.warp_size() >> layout.log2_lanes);
     const std::uint32_t index = thread_.lane() >> layout.log2_lanes;

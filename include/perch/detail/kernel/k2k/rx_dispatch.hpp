@@ -1,0 +1,38 @@
+// Runs the handler for the message in an RxSlot, by presenting that to the Dispatcher as a Stage of one.
+#pragma once
+
+#include "perch/detail/kernel/grid/broadcast.hpp"
+#include "perch/detail/kernel/k2k/rx_slot.hpp"
+
+namespace perch::detail {
+
+// Every thread of one group calls this, with the slot's `type`. A block barrier must come before the group's
+// next message.
+template <class Handler>
+PERCH_DEVICE void dispatch_slot(const Block<Handler>& block, RxSlotView<Handler> slot, std::uint32_t type,
+                                SendCounters<scope_of<Handler>()>& send_counters,
+                                PreparedForward* prepared = nullptr) {
+  using Traits = HandlerTraits<Handler>;
+  constexpr bool is_grid = Block<Handler>::is_grid;
+  // Only a handler that may send can have asked, and so can get an Unanswered that it does not accept.
+  constexpr bool drops_unanswered =
+      Traits::max_sends > 0 && Traits::template find<Unanswered>() == wire::max_types;
+
+  wire::RxSlot& received = slot.header();
+  wire::Header header = wire::Header::make(is_grid && type < Traits::count ? type : 0,
+                                           received.header.bytes(), wire::ReplyMode::Completion);
+  const Stage stage{&header, &received.outcome,
+                    slot.is_in_payload_slot(type) ? received.payload : slot.inline_message(),
+                    slot.short_reply(), slot.long_reply(received.token)};
+  SendState<Traits::scope> sends = send_counters.next(received.token);
+  sends.prepared = prepared;
+  const Dispatcher<Handler> dispatcher(block);
+  if constexpr (!is_grid)
+    dispatcher.template handle_one_of<Traits::count + (drops_unanswered ? 1 : 0)>(type, stage, 0, sends);
+  else if (type < Traits::count)
+    GridBroadcast<Handler>(block).lead(stage, 0, false, sends);
+  else
+    dispatcher.drop_unanswered(received.outcome);
+}
+
+}  // namespace perch::detail
