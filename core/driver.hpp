@@ -37,6 +37,9 @@ struct Properties {
   bool replays_launches = false;      // A profiler runs each launch several times. Launches then block too.
   bool shares_host_cores = false;     // Kernels run on the CPU; see core/support/tuning.hpp.
   bool overstates_occupancy = false;  // The device may accept a cooperative grid and start only part of it.
+  // Each stream is bound to one of `max_resident_kernels` hardware queues, so a kernel that leaves makes room
+  // only for the kernels of its own queue.
+  bool shares_hardware_queues = false;
   // If this is false, destroying a stream waits for its work, and after that its events can only be
   // destroyed.
   bool events_outlive_streams = true;

@@ -99,6 +99,7 @@ void platform::describe(int device, const hipDeviceProp_t& gpu, Properties& prop
                               (setting("AMD_SERIALIZE_KERNEL", 0) & waits_after_launch) != 0;
   // Streams share a few hardware queues, and the kernels of one queue run one after another.
   properties.limits.max_resident_kernels = std::max(1U, setting("GPU_MAX_HW_QUEUES", 4));
+  properties.shares_hardware_queues = true;
   // Cooperative kernels all share one further queue, which has no stream's mask of compute units.
   properties.confines_cooperative_grids = false;
   properties.limits.max_cooperative_kernels = gpu.cooperativeLaunch != 0 ? 1 : 0;

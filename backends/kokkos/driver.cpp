@@ -154,6 +154,7 @@ Properties open(int /*device*/) {
       .highest_priority = Machine::highest_priority,
       .shares_host_cores = true,
       .overstates_occupancy = profile.has_cooperative_queue,
+      .shares_hardware_queues = profile.hardware_queues != 0,
       .events_outlive_streams = profile.events_outlive_streams,
       .confines_cooperative_grids = !profile.has_cooperative_queue};
 }

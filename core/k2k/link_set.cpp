@@ -22,6 +22,7 @@ LinkSet::LinkSet(Runtime& runtime, Kind of_kind, const Receiver& of_receiver, st
     sender_label = from_->instance().name() + on_device(from_->runtime().index(), runtime.index());
   if (!is_route()) return;
   const bool is_one_device = kind == Kind::Local && &from_->runtime() == &runtime;
+  if (is_one_device) local_sender = &from_->instance();
   shape.location = is_one_device ? wire::RingLocation::Device : wire::RingLocation::System;
   if (kind == Kind::Local && from_->runtime().has_peer_access_to(runtime))
     set_rings(Allocation::for_peer(runtime, from_->runtime(), count * shape.bytes()));

@@ -15,6 +15,7 @@ namespace perch::detail {
 
 class K2kNode;
 class RemotePeers;
+class Resident;
 
 // A kernel as the user names it.
 struct KernelKey {
@@ -145,6 +146,8 @@ class LinkSet : public LinkSetDesc {
 
   Allocation rings;
   std::string sender_label;  // How a dead letter names its sender.
+  // For a route within one device, this identifies the sender to the residency manager. It may dangle.
+  const Resident* local_sender = nullptr;
   RemoteEnd remote;
 
   // ---- Under the graph mutex ----

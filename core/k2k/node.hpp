@@ -101,6 +101,17 @@ class K2kNode : public PeerFeature {
     });
   }
 
+  [[nodiscard]] LocalSenders local_senders() const override {
+    const std::scoped_lock lock(inbound_mutex_);
+    const Resident* only = nullptr;
+    for (const LinkSetPtr& set : inbound_) {
+      if (set->local_sender == nullptr || set->local_sender == &instance_) continue;
+      if (only != nullptr && only != set->local_sender) return {.exist = true};
+      only = set->local_sender;
+    }
+    return {only != nullptr, only};
+  }
+
   // ---- Under the graph mutex ----
 
   [[nodiscard]] const LinkSets& inbound() const { return inbound_; }

@@ -2,13 +2,14 @@
 // creates the features. A send or a call that does not have to wait calls none of these functions.
 //
 // Only `hand_back`, `enrol` and `withdraw` may enter the driver or wait, so that timeouts and termination
-// work while the driver is stuck. The residency manager calls `has_work`, `failure`, `handled`, `is_stalled`
-// and `has_off_device_senders` with its mutex held, so those may take only locks under which nothing else is
-// locked.
+// work while the driver is stuck. The residency manager calls `has_work`, `failure`, `handled`, `is_stalled`,
+// `has_off_device_senders` and `local_senders` with its mutex held, so those may take only locks under which
+// nothing else is locked.
 #pragma once
 
 #include <functional>
 
+#include "core/residency/policy.hpp"
 #include "core/support/stall_timer.hpp"
 #include "perch/detail/abi/allocation.hpp"
 #include "perch/detail/abi/lifecycle.hpp"
@@ -68,6 +69,7 @@ class PeerFeature : public Feature {
   [[nodiscard]] virtual bool is_stalled(std::uint64_t epoch) const = 0;
   // Whether a message can arrive while no kernel is resident on this device.
   [[nodiscard]] virtual bool has_off_device_senders() const = 0;
+  [[nodiscard]] virtual LocalSenders local_senders() const = 0;
   // Returns a function that tells whether the whole kernel has finished the work that it has been given so
   // far. Unlike `has_work`, that is exact even if the blocks' reports lag.
   [[nodiscard]] virtual std::function<bool()> watch_earlier_work() = 0;

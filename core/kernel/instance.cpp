@@ -146,7 +146,8 @@ ResidentTraits KernelInstance::traits() const {
           .coverage = static_cast<double>(options().grid_size) / runtime_.properties().info.multiprocessors,
           .idle_timeout = options().idle_timeout,
           .stall_timeout = options().stall_timeout,
-          .entry = descriptor_.entry};
+          .entry = descriptor_.entry,
+          .identity = this};
 }
 
 // ---- What the blocks report ----
@@ -179,6 +180,7 @@ void KernelInstance::probe(Probes probes, KernelSnapshot& facts) {
   facts.has_unreported_work = probes.handlers && has_unreported_work(facts.epoch);
   if (probes.gap) facts.gap = latest_gap();
   facts.has_off_device_senders = probes.senders && peers_ != nullptr && peers_->has_off_device_senders();
+  if (probes.senders && peers_ != nullptr) facts.senders = peers_->local_senders();
 }
 
 bool KernelInstance::is_between_handlers(std::uint64_t epoch) {

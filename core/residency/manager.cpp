@@ -12,6 +12,10 @@ using namespace std::chrono_literals;
 // epoch stays for this long, so that the gap does not include the launch.
 constexpr auto launch_latency = 15us;
 
+// A manager that watches for a message frees its mutex for this long between rounds. The mutex is not fair,
+// so another thread would seldom get it otherwise.
+constexpr auto watch_pause = 5us;
+
 constinit thread_local bool in_own_call = false;
 
 }  // namespace
@@ -77,8 +81,11 @@ void ResidencyManager::run() {
     }
     check_health(lock);
     if (!launches_.empty() || next <= Clock::now()) {
+      const Clock::time_point until =
+          Clock::now() + (plan_.is_watching && launches_.empty() ? watch_pause : 0us);
       lock.unlock();
       std::this_thread::yield();
+      while (Clock::now() < until) std::this_thread::yield();
       lock.lock();
     } else if (next == Clock::time_point::max()) {
       wakes_manager_.wait(lock, [&] { return notified_; });
@@ -93,6 +100,7 @@ void ResidencyManager::run() {
 void ResidencyManager::take_snapshot() {
   snapshot_.limits = device_.limits;
   snapshot_.launches_block = device_.launches_block;
+  snapshot_.shares_hardware_queues = device_.shares_hardware_queues;
   snapshot_.host_spins = Tuning::of(device_).host_spins;
   snapshot_.launch_jitter = Tuning::of(device_).launch_jitter;
   // The clock is read first, so that a delay of this thread cannot make a kernel look late.

@@ -1,6 +1,8 @@
 // Applies the rules of residency to a snapshot of one device's kernels.
 #include "core/residency/policy.hpp"
 
+#include "core/residency/eviction.hpp"
+
 namespace perch::detail {
 namespace {
 
@@ -12,6 +14,8 @@ constexpr auto peer_poll_interval = 500us;
 // busy block reports their messages only every 256 microseconds.
 constexpr auto linger = 200us;
 constexpr auto linger_with_peers = 500us;
+// A persistent kernel on a crowded device stays this long after its last message, unless it is evicted.
+constexpr auto linger_when_crowded = 100ms;
 // An event-driven kernel that has had a message this recently is resident while launches are blocked.
 constexpr auto recent_use = 1s;
 // A busy kernel that reports nothing for this long is in a long handler.
@@ -68,7 +72,7 @@ Clock::duration epoch_length(const KernelSnapshot& kernel, const Snapshot& snaps
   if (must_stay(snapshot.calls, contention.is_crowded, snapshot.now))
     return outlasts_blocked_launches(kernel, snapshot.calls) ? forever : 0ns;
   Clock::duration lease = kernel.traits.lease;
-  if (contention.is_crowded || snapshot.host_is_waiting)
+  if (contention.is_saturated || !contention.trusts_budget || snapshot.host_is_waiting)
     lease = std::min<Clock::duration>(lease, LaunchOptions{}.lease);
   Clock::duration length = is_unlimited(lease) ? forever : lease - lease / 16;
   if (kernel.lease < kernel.traits.lease) length = std::min(length, kernel.lease - lease_margin);
@@ -87,6 +91,11 @@ bool runs_on_demand(const KernelSnapshot& kernel, const Contention& contention) 
   return kernel.traits.is_event_driven || contention.is_crowded || kernel.state == KernelState::Terminating;
 }
 
+// Whether a kernel that is not resident has to be.
+bool needs_launch(const KernelSnapshot& kernel, const Contention& contention) {
+  return kernel.has_work || !runs_on_demand(kernel, contention);
+}
+
 // These two tell whether the gap before the latest epoch is being measured, and whether it can be read.
 bool is_timed(const KernelSnapshot& kernel) {
   return kernel.epoch != 0 && kernel.history.timed_epoch == kernel.epoch;
@@ -98,7 +107,7 @@ bool has_gap(const KernelSnapshot& kernel) {
 // A successor may be queued only behind an epoch that has started, and only if no other kernel should get the
 // space first.
 bool may_queue_successor(const KernelSnapshot& kernel, const Contention& contention) {
-  return kernel.has_entered && !contention.has_queue && !kernel.traits.is_elevated;
+  return kernel.has_entered && !contention.is_saturated && !kernel.traits.is_elevated;
 }
 
 class Planner {
@@ -110,16 +119,26 @@ class Planner {
     plan_.state = snapshot_.state;
     plan_.state.crowded_until = contention_.crowded_until;
     plan_.state.is_crowded = contention_.is_crowded;
-    plan_.is_extending = false;
+    plan_.is_extending = plan_.is_watching = false;
     plan_.next_round = Clock::time_point::max();
     if (now_ < contention_.crowded_until) wake_by(contention_.crowded_until);
     for (const KernelSnapshot& kernel : snapshot_.kernels) survey(kernel);
     if (snapshot_.is_suspended) return;
+    if (contention_.has_queue && !contention_.is_saturated) place_kernels();
     yield_elevated();
     for (std::size_t index = 0; index < snapshot_.kernels.size(); ++index) {
       const KernelSnapshot& kernel = snapshot_.kernels[index];
-      if (kernel.is_wanted && kernel.is_resident) plan_resident(kernel, plan_.decisions[index]);
-      if (kernel.is_wanted && !kernel.is_resident) plan_absent(kernel, plan_.decisions[index]);
+      if (!kernel.is_wanted) continue;
+      if (kernel.is_resident)
+        plan_resident(kernel, change_for(index), plan_.decisions[index]);
+      else if (needs_launch(kernel, contention_))
+        plan_launch(kernel, plan_.decisions[index]);
+    }
+    // The kernels that have no work get only the space that the others leave.
+    for (std::size_t index = 0; index < snapshot_.kernels.size(); ++index) {
+      const KernelSnapshot& kernel = snapshot_.kernels[index];
+      if (kernel.is_wanted && !kernel.is_resident && !needs_launch(kernel, contention_))
+        plan_idle(kernel, change_for(index), plan_.decisions[index]);
     }
     if (must_stay(snapshot_.calls, contention_.is_crowded, now_)) watch_extension();
   }
@@ -135,6 +154,12 @@ class Planner {
     resident_.add(kernel.traits.share);
     has_resident_peer_ |= kernel.traits.has_peers;
     coverage_ += kernel.traits.coverage;
+  }
+
+  void place_kernels() {
+    std::optional<std::vector<SpaceChange>> changes = make_room(snapshot_);
+    contention_.is_saturated = !changes;
+    if (changes) changes_ = std::move(*changes);
   }
 
   // Work that waits for the end of a lease leaves one of two traces. A kernel runs in the gap, which delays a
@@ -194,9 +219,9 @@ class Planner {
     if (!elevated_are_yielding_) since = now_;
   }
 
-  void plan_resident(const KernelSnapshot& kernel, Decision& decision) {
+  void plan_resident(const KernelSnapshot& kernel, SpaceChange change, Decision& decision) {
     if (!kernel.is_leaving && decision.action == Decision::Action::None) {
-      decision.action = action_for_running(kernel, decision);
+      decision.action = action_for_running(kernel, change, decision);
       if (decision.action != Decision::Action::Leave) return;
     }
     poll_after(time_leaving(kernel), kernel.traits.has_features ? prompt_exit_with_features : prompt_exit);
@@ -208,22 +233,24 @@ class Planner {
     wake_by(spins ? now_ : now_ + std::clamp<Clock::duration>(waited / 8, residency_poll_interval, 1ms));
   }
 
-  Decision::Action action_for_running(const KernelSnapshot& kernel, Decision& decision) {
+  Decision::Action action_for_running(const KernelSnapshot& kernel, SpaceChange change, Decision& decision) {
     KernelHistory& history = decision.history;
+    // A kernel that only waits for its peers makes way for them.
+    history.was_evicted =
+        change == SpaceChange::Evict || (contention_.is_saturated && (!kernel.has_work || kernel.is_stalled));
     bool is_needed = true;
     if (runs_on_demand(kernel, contention_)) {
       const std::optional<Clock::duration> chosen = chosen_linger(kernel);
       const Clock::duration stay = chosen.value_or(kernel.traits.has_peers ? linger_with_peers : linger);
-      const Clock::duration pause =
-          kernel.traits.idle_timeout && chosen ? *kernel.traits.idle_timeout / 4 : 0ns;
+      const Clock::duration pause = chosen ? usual_linger(kernel).value_or(0ns) / 4 : 0ns;
       wake_by(now_ + std::clamp<Clock::duration>(pause, residency_poll_interval, health_interval));
       if (kernel.has_work || kernel.traffic != history.traffic) history.busy_at = now_;
-      history.traffic = kernel.traffic;
-      is_needed = kernel.has_work || (now_ - history.busy_at < stay && !contention_.has_queue);
+      if (std::exchange(history.traffic, kernel.traffic) != kernel.traffic) history.traffic_at = now_;
+      is_needed = kernel.has_work || (now_ - history.busy_at < stay && !history.was_evicted);
+      if (kernel.traits.has_peers) peer_traffic_at_ = std::max(peer_traffic_at_, history.traffic_at);
     }
     decision.parking = is_needed ? Decision::Parking::Unpark : Decision::Parking::Park;
-    // A kernel that only waits for its peers makes way for them.
-    if (!is_needed || (contention_.has_queue && kernel.is_stalled)) return Decision::Action::Leave;
+    if (!is_needed || history.was_evicted) return Decision::Action::Leave;
     if (is_timed(kernel) && !kernel.has_entered) {
       poll_after(now_ - kernel.launched_at, prompt_exit);
       return Decision::Action::None;
@@ -247,17 +274,41 @@ class Planner {
     return Decision::Action::None;
   }
 
-  void plan_absent(const KernelSnapshot& kernel, Decision& decision) {
-    if (kernel.has_work) decision.history.busy_at = now_;
-    // An idle timeout can span many leases, but a kernel that has no work never waits for space.
-    const bool lingers = kernel.epoch != 0 && !is_space_reserved_ && resident_.fits(kernel.traits.share) &&
-                         now_ - kernel.history.busy_at < chosen_linger(kernel).value_or(0ns);
-    if (runs_on_demand(kernel, contention_) && !kernel.has_work && !lingers) {
-      decision.parking = Decision::Parking::Park;
-      if (kernel.traits.has_peers && (has_resident_peer_ || kernel.has_off_device_senders))
-        wake_by(now_ + peer_poll_interval);
-      return;
+  // Plans for a kernel that runs on demand, is not resident and has no work.
+  void plan_idle(const KernelSnapshot& kernel, SpaceChange change, Decision& decision) {
+    KernelHistory& history = decision.history;
+    // The space may become free only in a later round, in which the kernel is launched because it lingers.
+    if (change == SpaceChange::Prefetch) {
+      history.busy_at = now_;
+      history.was_evicted = false;
     }
+    // An idle timeout can span many leases, but a kernel that has no work never waits for space.
+    const bool lingers = (kernel.epoch != 0 || !kernel.traits.is_event_driven) && !history.was_evicted &&
+                         now_ - history.busy_at < chosen_linger(kernel).value_or(0ns);
+    if (lingers && !is_space_reserved_ && resident_.fits(kernel.traits.share))
+      return plan_launch(kernel, decision);
+    decision.parking = Decision::Parking::Park;
+    if (!kernel.traits.has_peers) return;
+    if (has_resident_peer_ || kernel.has_off_device_senders) wake_by(now_ + peer_poll_interval);
+    watch_for_message(kernel);
+  }
+
+  // A kernel cannot wake the manager, and a sleep takes as long as a hundred hops. So while messages flow,
+  // the manager polls for one to a kernel that would be resident if there were room.
+  void watch_for_message(const KernelSnapshot& kernel) {
+    if (is_watched_ || !contention_.is_crowded || kernel.traits.is_event_driven) return;
+    const auto may_send = [&](const KernelSnapshot& sender) {
+      return sender.is_resident && sender.traits.has_peers &&
+             (kernel.senders.only == nullptr || kernel.senders.only == sender.traits.identity);
+    };
+    is_watched_ =
+        has_resident_peer_ && kernel.senders.exist && std::ranges::any_of(snapshot_.kernels, may_send);
+    if (!is_watched_) return;
+    plan_.is_watching = snapshot_.host_spins && now_ - peer_traffic_at_ < linger_with_peers;
+    poll_after(now_ - peer_traffic_at_, linger_with_peers);
+  }
+
+  void plan_launch(const KernelSnapshot& kernel, Decision& decision) {
     decision.parking = Decision::Parking::Unpark;
     if (!kernel.has_run && has_overrun_) {
       // A first launch could wait in the driver for the overrunning kernel, and block all other launches.
@@ -271,6 +322,9 @@ class Planner {
     } else {
       resident_.add(kernel.traits.share);
       decision.action = Decision::Action::Launch;
+      decision.history.was_evicted = false;
+      // While a kernel waits, `make_room` reads when it was used before.
+      if (kernel.has_work) decision.history.busy_at = now_;
     }
   }
 
@@ -282,11 +336,20 @@ class Planner {
     return false;
   }
 
-  // Returns for how long an event-driven kernel stays after its last message, if that is not the default.
+  // Returns for how long a kernel that runs on demand stays after its last message, if that is not the
+  // default.
   [[nodiscard]] std::optional<Clock::duration> chosen_linger(const KernelSnapshot& kernel) const {
-    if (contention_.is_crowded || kernel.state == KernelState::Terminating) return std::nullopt;
-    if (!must_stay(snapshot_.calls, contention_.is_crowded, now_)) return kernel.traits.idle_timeout;
+    if (contention_.is_saturated || !contention_.trusts_budget || kernel.state == KernelState::Terminating)
+      return std::nullopt;
+    if (!must_stay(snapshot_.calls, contention_.is_crowded, now_)) return usual_linger(kernel);
     return std::max<Clock::duration>(recent_use, kernel.traits.idle_timeout.value_or(0ns));
+  }
+  [[nodiscard]] static std::optional<Clock::duration> usual_linger(const KernelSnapshot& kernel) {
+    if (kernel.traits.is_event_driven) return kernel.traits.idle_timeout;
+    return linger_when_crowded;
+  }
+  [[nodiscard]] SpaceChange change_for(std::size_t index) const {
+    return changes_.empty() ? SpaceChange::None : changes_[index];
   }
   [[nodiscard]] Clock::duration length_of(const KernelSnapshot& kernel) const {
     return epoch_length(kernel, snapshot_, contention_);
@@ -301,7 +364,10 @@ class Planner {
   Clock::time_point now_ = snapshot_.now;
   Contention contention_ = contention_in(snapshot_);
   OccupancyBudget resident_{snapshot_.limits};
-  double coverage_ = 0;  // This is the sum over the resident kernels.
+  std::vector<SpaceChange> changes_;     // This is empty unless room is being made.
+  Clock::time_point peer_traffic_at_{};  // A running kernel that has peers last had a message then.
+  bool is_watched_ = false;              // `watch_for_message` has found a kernel to watch.
+  double coverage_ = 0;                  // This is the sum over the resident kernels.
   bool has_overrun_ = false;
   bool has_resident_peer_ = false;  // A resident kernel could send to one that is not.
   bool elevated_are_yielding_ = false;
@@ -322,18 +388,28 @@ Contention contention_in(const Snapshot& snapshot) {
     if (is_waiting || kernel.is_resident || !kernel.traits.is_event_driven) wanted.add(kernel.traits.share);
     is_any_waiting |= is_waiting;
   }
-  const bool is_crowded = wanted.is_overfull() || snapshot.launches_block || snapshot.now < crowded_until;
-  return {is_crowded, is_crowded && is_any_waiting, crowded_until};
+  // Nothing tells which of the resident kernels has the hardware queue that another one needs.
+  const bool lacks_queues =
+      snapshot.shares_hardware_queues && wanted.kernels() > snapshot.limits.max_resident_kernels;
+  const bool trusts_budget = !snapshot.launches_block && !lacks_queues && snapshot.now >= crowded_until;
+  const bool is_crowded = wanted.is_overfull() || !trusts_budget;
+  return {.is_crowded = is_crowded,
+          .has_queue = is_crowded && is_any_waiting,
+          .trusts_budget = trusts_budget,
+          .is_saturated = is_any_waiting && !trusts_budget,
+          .crowded_until = crowded_until};
 }
 
 Probes probes_for(const KernelSnapshot& kernel, const Snapshot& snapshot, const Contention& contention) {
   const bool gap = has_gap(kernel);
   if (snapshot.is_suspended || !kernel.is_wanted) return {.gap = gap};
-  if (!kernel.is_resident || kernel.is_leaving) return {.senders = !kernel.is_resident, .gap = gap};
+  const bool senders = !kernel.is_resident || contention.has_queue;
+  if (!kernel.is_resident || kernel.is_leaving) return {.senders = senders, .gap = gap};
   return {.activity = runs_on_demand(kernel, contention),
           .stall = contention.has_queue,
           .handlers = may_queue_successor(kernel, contention) &&
                       is_due(snapshot.now - kernel.launched_at, epoch_length(kernel, snapshot, contention)),
+          .senders = senders,
           .gap = gap};
 }
 

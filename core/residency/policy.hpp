@@ -16,6 +16,8 @@
 
 namespace perch::detail {
 
+class Resident;
+
 // How often the manager polls while a kernel is leaving, or stays resident only for as long as it is busy.
 inline constexpr std::chrono::microseconds residency_poll_interval{50};
 // How often the device is checked for a fault while a kernel is resident.
@@ -32,7 +34,14 @@ struct ResidentTraits {
   double coverage = 0;        // This is its blocks divided by the device's multiprocessors.
   std::optional<std::chrono::nanoseconds> idle_timeout{};
   std::chrono::nanoseconds stall_timeout = LaunchOptions{}.stall_timeout;
-  const Entry* entry = nullptr;  // This only identifies the kernel's code.
+  const Entry* entry = nullptr;        // This only identifies the kernel's code.
+  const Resident* identity = nullptr;  // LocalSenders names the kernel by this.
+};
+
+// The other kernels of its device that have a route to a kernel.
+struct LocalSenders {
+  bool exist = false;
+  const Resident* only = nullptr;  // This is null unless there is just one. That kernel may be gone.
 };
 
 // What the policy remembers between rounds about the device.
@@ -53,6 +62,7 @@ struct DriverCalls {
 // What the policy remembers between rounds about one kernel. A *gap* is the time between two of its epochs.
 struct KernelHistory {
   std::uint64_t traffic = 0;
+  Clock::time_point traffic_at{};             // That number last changed then.
   Clock::time_point busy_at{};                // It last had traffic or work then.
   std::optional<Clock::time_point> due_at{};  // It was first seen in a handler at the end of its lease then.
   // The gap before this epoch is yet to be measured. The manager zeroes this unless it has queued the epoch
@@ -61,6 +71,7 @@ struct KernelHistory {
   Clock::duration usual_gap = forever;  // This is about the shortest recent gap.
   // A driver call took this long, and the lease of the running epoch ended meanwhile. The manager sets it.
   Clock::duration blocked_for{};
+  bool was_evicted = false;  // It has left for another kernel, so it does not come back only to linger.
 };
 
 struct KernelSnapshot {
@@ -88,6 +99,7 @@ struct KernelSnapshot {
   bool has_unreported_work = false;
   Clock::duration gap{};  // This is the gap before the latest epoch that has started, by the device's clock.
   bool has_off_device_senders = false;  // A peer can send to it while no kernel is resident on this device.
+  LocalSenders senders{};
 
   // Whether it has stayed for so long after it was asked to leave that nobody should wait for it.
   [[nodiscard]] bool is_overrunning(Clock::time_point now) const {
@@ -98,6 +110,7 @@ struct KernelSnapshot {
 struct Snapshot {
   Limits limits{};
   bool launches_block = false;
+  bool shares_hardware_queues = false;
   bool host_spins = true;
   Clock::duration launch_jitter = Tuning{}.launch_jitter;
   Clock::time_point now{};
@@ -113,6 +126,12 @@ struct Snapshot {
 struct Contention {
   bool is_crowded = false;  // The kernels do not all fit, so they have to share the device in time.
   bool has_queue = false;   // It is crowded, and a kernel that has work is waiting.
+  // The budget says what fits. It does not after a late start, if launches block, or if there are more
+  // kernels than hardware queues.
+  bool trusts_budget = true;
+  // It has a queue, and evicting some idle kernels is not known to make room. So every idle kernel leaves,
+  // and the busy ones take turns. `plan_round` also sets this in its own copy, from the costly facts.
+  bool is_saturated = false;
   Clock::time_point crowded_until{};
 };
 [[nodiscard]] Contention contention_in(const Snapshot& snapshot);
@@ -122,7 +141,7 @@ struct Probes {
   bool activity = false;  // This covers `has_work` and `traffic`.
   bool stall = false;     // This covers `is_stalled`.
   bool handlers = false;  // This covers `is_between_handlers` and `has_unreported_work`.
-  bool senders = false;   // This covers `has_off_device_senders`.
+  bool senders = false;   // This covers `has_off_device_senders` and `senders`.
   bool gap = false;       // This covers `gap`.
 };
 [[nodiscard]] Probes probes_for(const KernelSnapshot& kernel, const Snapshot& snapshot,
@@ -148,6 +167,8 @@ struct Plan {
   PolicyState state{};
   Clock::time_point next_round{};  // This is the clock's maximum if only another thread can change the plan.
   bool is_extending = false;       // A kernel has yet to get an epoch that outlasts `blocks_launches_until`.
+  bool is_watching =
+      false;  // The manager polls without sleeping for a message to a kernel that is not resident.
 };
 
 // Returns the lease of an epoch that is launched now. It is shorter than the kernel's own while other work
@@ -155,7 +176,7 @@ struct Plan {
 [[nodiscard]] Clock::duration lease_for(const ResidentTraits& kernel, const PolicyState& state,
                                         const DriverCalls& calls, Clock::time_point now);
 
-// Overwrites `plan`, which is a parameter so that a round allocates nothing.
+// Overwrites `plan`, which is a parameter so that a round allocates nothing unless it has to make room.
 void plan_round(const Snapshot& snapshot, Plan& plan);
 
 }  // namespace perch::detail

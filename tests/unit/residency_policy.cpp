@@ -191,7 +191,10 @@ class RandomSnapshots {
     if (one_in(5)) snapshot.calls.waiting_since = now - age();
     if (one_in(5)) snapshot.calls.blocks_launches_until = now + age();
     snapshot.kernels.resize(random_() % 7);
-    for (KernelSnapshot& kernel : snapshot.kernels) kernel = next_kernel();
+    for (std::size_t index = 0; index < snapshot.kernels.size(); ++index) {
+      snapshot.kernels[index] = next_kernel();
+      snapshot.kernels[index].traits.identity = identity_of(index);
+    }
     return snapshot;
   }
 
@@ -224,6 +227,8 @@ class RandomSnapshots {
     kernel.is_stalled = one_in(3);
     kernel.is_between_handlers = one_in(2);
     kernel.has_off_device_senders = one_in(2);
+    if (one_in(2)) kernel.senders = {true, one_in(4) ? nullptr : identity_of(random_() % 7)};
+    kernel.history.was_evicted = one_in(4);
     return kernel;
   }
 
@@ -276,12 +281,14 @@ TEST(ResidencyPolicy, ARandomPlanDependsOnlyOnTheFactsThatWereProbed) {
       if (!probes.handlers) kernel.has_unreported_work = !kernel.has_unreported_work;
       if (!probes.gap) kernel.gap += 1s;
       if (!probes.senders) kernel.has_off_device_senders = !kernel.has_off_device_senders;
+      if (!probes.senders) kernel.senders = {true, identity_of(0)};
     }
     const Plan plan = plan_for(snapshot);
     const Plan other = plan_for(changed);
     const auto outcome = [](const Decision& each) {
       return std::tuple(each.action, each.parking, each.history.traffic, each.history.busy_at,
-                        each.history.due_at, each.history.timed_epoch, each.history.usual_gap);
+                        each.history.due_at, each.history.timed_epoch, each.history.usual_gap,
+                        each.history.traffic_at, each.history.was_evicted);
     };
     ASSERT_TRUE(std::ranges::equal(plan.decisions, other.decisions, {}, outcome, outcome)) << round;
     ASSERT_EQ(plan.next_round, other.next_round) << round;

@@ -1,6 +1,7 @@
 // Builds the snapshots on which the residency policy is tested.
 #pragma once
 
+#include <array>
 #include <vector>
 
 #include "core/residency/policy.hpp"
@@ -47,6 +48,12 @@ inline KernelSnapshot event_driven(const KernelSnapshot& kernel) {
 }
 inline KernelSnapshot elevated(const KernelSnapshot& kernel) {
   return with(&ResidentTraits::is_elevated, kernel);
+}
+
+// The policy only compares identities, so any distinct addresses will do.
+inline const Resident* identity_of(std::size_t index) {
+  static const std::array<std::max_align_t, 256> places{};
+  return reinterpret_cast<const Resident*>(&places.at(index));
 }
 
 inline Snapshot snapshot_of(std::vector<KernelSnapshot> kernels) {
