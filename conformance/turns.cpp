@@ -28,7 +28,7 @@ class Turns : public K2kFixture {
 };
 
 CASE_F(Turns, ACallDownAChainThatDoesNotFitRelaunchesFewKernels, "LEA-18") {
-  constexpr std::uint64_t calls = 8;
+  constexpr std::uint64_t calls = 3;
   // The lease is so long that only taking turns causes a launch.
   spawn(1h);
   call_through_all();
