@@ -1,6 +1,7 @@
 // perch-bench-mpi: compares the bridge alone with plain MPI, between two ranks. One thread of each rank both
-// drives the LinkProxy and stands in for the kernels, so no GPU and no second core is involved. It exits
-// non-zero if a message was wrong or a target was missed.
+// drives the LinkProxy and stands in for the kernels, so no GPU and no second core is involved. It then runs
+// the rows of rank_hop.cpp, which have kernels. It exits non-zero if a message was wrong or a target was
+// missed.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -10,6 +11,7 @@
 
 #include "mpi/link_proxy.hpp"
 #include "perch/device.hpp"
+#include "rank_hop.hpp"
 
 namespace {
 
@@ -196,6 +198,7 @@ int main(int argc, char** argv) try {
   MPI_Comm_size(MPI_COMM_WORLD, &size);
   if (size != 2 || argc > 1) throw std::invalid_argument("usage: mpirun -n 2 perch-bench-mpi");
   const bool has_met_targets = run(rank);
+  bench::run_rank_hop();
   MPI_Finalize();
   return has_met_targets ? 0 : 1;
 } catch (const std::exception& error) {
