@@ -3,12 +3,12 @@
 // threads only sleep.
 #include "rank_hop.hpp"
 
-#include <fmt/core.h>
 #include <sched.h>
 
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <iostream>
 #include <perch/mpi.hpp>
 #include <perch/perch.hpp>
 #include <stdexcept>
@@ -36,7 +36,7 @@ struct Result {
 
 struct PingPong {
   using Accepts = perch::Messages<Message, Start, perch::Address<Message>>;
-  PERCH_TRAITS(perch::Scope::Serial, perch::MaxSends{1});
+  PERCH_TRAITS(perch::Scope::Serial, perch::MaxSends{1}, perch::MaxBlockSize{256});
   Result* result;
   perch::Address<Message> other{};
   std::uint64_t started_at = 0;
@@ -109,7 +109,7 @@ void use_all_cores() {
   CPU_ZERO(&cores);
   for (std::size_t core = 0; core < CPU_SETSIZE; ++core) CPU_SET(core, &cores);
   if (sched_setaffinity(0, sizeof cores, &cores) != 0)
-    fmt::print(stderr, "this rank stays bound to its cores, which may slow rank_hop\n");
+    std::cerr << "this rank stays bound to its cores, which may slow rank_hop\n";
 }
 
 void run_row(const perch::Device& device, const perch::mpi::Bridge& bridge, std::string_view row,
@@ -121,9 +121,10 @@ void run_row(const perch::Device& device, const perch::mpi::Bridge& bridge, std:
   sleeping_barrier();
   if (bridge.rank() == 0) {
     const std::vector<double> samples = sample_hops(device, kernel, *result.data());
-    fmt::print("{}  {:.2f} us one way, from {:.2f} to {:.2f} in {} runs, with {} and {} device(s)\n", row,
-               samples[samples.size() / 2], samples.front(), samples.back(), samples.size(), settings,
-               std::min(perch::Device::count(), 2));
+    std::cout << row << "  " << samples[samples.size() / 2] << " us one way, from " << samples.front()
+              << " to " << samples.back() << " in " << samples.size() << " runs, with " << settings << " and "
+              << std::min(perch::Device::count(), 2) << " device(s)\n"
+              << std::flush;
   }
   sleeping_barrier();
   bridge.wait_idle();
@@ -135,7 +136,7 @@ void run_rank_hop() {
   int rank = 0;
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   use_all_cores();
-  const perch::Device device(rank % perch::Device::count());
+  const perch::Device device(perch::Device::count() > 1 ? rank : 0);
   const perch::mpi::Bridge bridge(device, MPI_COMM_WORLD);
   const auto options = perch::LaunchOptions::single_block(32);
   run_row(device, bridge, "rank_hop", options, "persistent kernels");

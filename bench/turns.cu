@@ -30,7 +30,7 @@ PERCH_HOST_DEVICE constexpr std::uint32_t mix(std::uint32_t value, std::uint32_t
 
 struct Forwarder {
   using Accepts = perch::Messages<Request>;
-  PERCH_TRAITS(perch::Scope::Serial, perch::MaxSends{1});
+  PERCH_TRAITS(perch::Scope::Serial, perch::MaxSends{1}, perch::MaxBlockSize{256});
   perch::Address<Request, Request> next;
   std::uint32_t position;
 
