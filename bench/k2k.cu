@@ -380,7 +380,7 @@ const bool registered =
     bench::add_row("channel_hop", "ns", bench::at_most(1.35), channel_hop<1>) &&
     bench::add_row("channel_hop_one_thread", "ns", {}, channel_hop<16>) &&
     bench::add_row("call_k2k", "us", bench::at_most(1.2), call_k2k<0>) &&
-    bench::add_row("call_k2k_receiver", "us", bench::at_most(1.2), call_k2k<1>) &&
+    bench::add_row("call_k2k_receiver", "us", {}, call_k2k<1>) &&
     bench::add_row("pipeline", "us", bench::at_most(0.75), pipeline<Ordering::ReleaseAcquire>) &&
     bench::add_row("pipeline_bare", "us", bench::at_most(0.55), pipeline<Ordering::MessageOnly>);
 

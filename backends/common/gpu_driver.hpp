@@ -76,14 +76,15 @@ auto keeping_last_error(const Calls& calls) {
   return std::async(std::launch::async | std::launch::deferred, std::cref(calls)).get();
 }
 
+// Swaps `mode` with the calling thread's capture mode. Each vendor's driver defines this.
+void exchange_capture_modes(PERCH_GPU(StreamCaptureMode) & mode) noexcept;
+
 // A DeviceGuard that also selects relaxed capture mode, for a call that would otherwise invalidate another
 // thread's global-mode stream capture.
 class RelaxedGuard {
  public:
-  explicit RelaxedGuard(int device) noexcept : device_(device) {
-    ignore(PERCH_GPU(ThreadExchangeStreamCaptureMode)(&mode_));
-  }
-  ~RelaxedGuard() { ignore(PERCH_GPU(ThreadExchangeStreamCaptureMode)(&mode_)); }
+  explicit RelaxedGuard(int device) noexcept : device_(device) { exchange_capture_modes(mode_); }
+  ~RelaxedGuard() { exchange_capture_modes(mode_); }
 
  private:
   DeviceGuard device_;  // This member also makes the class uncopyable.

@@ -15,6 +15,7 @@ decltype(&cuCtxGetCurrent) get_current = nullptr;
 decltype(&cuCtxSetCurrent) set_current = nullptr;
 decltype(&cuMemAllocFromPoolAsync) allocate_from_pool = nullptr;
 decltype(&cuMemFreeAsync) free_to_pool = nullptr;
+decltype(&cuThreadExchangeStreamCaptureMode) exchange_capture_mode = nullptr;
 decltype(&cuLaunchKernel) launch_kernel = nullptr;
 
 // Starts the device's primary context, which is the one that the application's own runtime calls use.
@@ -25,6 +26,8 @@ void open_context(int device) {
     set_current = look_up<decltype(cuCtxSetCurrent)>("cuCtxSetCurrent");
     allocate_from_pool = look_up<decltype(cuMemAllocFromPoolAsync)>("cuMemAllocFromPoolAsync");
     free_to_pool = look_up<decltype(cuMemFreeAsync)>("cuMemFreeAsync");
+    exchange_capture_mode =
+        look_up<decltype(cuThreadExchangeStreamCaptureMode)>("cuThreadExchangeStreamCaptureMode");
     launch_kernel = look_up<decltype(cuLaunchKernel)>("cuLaunchKernel");
   }
   CUcontext previous = nullptr;
@@ -75,6 +78,13 @@ DeviceGuard::DeviceGuard(int device) noexcept {
 
 DeviceGuard::~DeviceGuard() {
   if (switched_) set_current(previous_);
+}
+
+// The runtime's version of this call takes five times as long.
+void exchange_capture_modes(cudaStreamCaptureMode& mode) noexcept {
+  auto exchanged = static_cast<CUstreamCaptureMode>(mode);
+  exchange_capture_mode(&exchanged);
+  mode = static_cast<cudaStreamCaptureMode>(exchanged);
 }
 
 std::string_view name() { return "cuda"; }

@@ -33,6 +33,10 @@ Properties open(int device) {
   });
 }
 
+void exchange_capture_modes(hipStreamCaptureMode& mode) noexcept {
+  ignore(hipThreadExchangeStreamCaptureMode(&mode));
+}
+
 // HIP has no context ids.
 bool was_reset(int /*device*/) noexcept { return false; }
 

@@ -106,9 +106,10 @@ Progress Mailbox::enqueue_call(std::span<const std::byte> message, Ticket& ticke
   std::ranges::copy(message, message_at(input_slot_));
   at<wire::Header>(config_.layout.headers)[input_slot_] = header;
   publish(1, write_packet(header, message));
-  // Prefetching the next call's slot keeps its stores from delaying those to the doorbell.
-  for (std::size_t byte = 0; byte < std::min<std::size_t>(message.size(), wire::max_long_packet_bytes);
-       byte += 64)
+  // Prefetching the next call's slot keeps its stores from delaying those to the doorbell. This much takes
+  // less time than the reply does.
+  constexpr std::size_t most_prefetched_bytes = 4096;
+  for (std::size_t byte = 0; byte < std::min(message.size(), most_prefetched_bytes); byte += 64)
     __builtin_prefetch(message_at(input_slot_) + byte, 1);
   __builtin_prefetch(at<wire::Header>(config_.layout.headers) + input_slot_, 1);
   return {Status::Ok, 0, 1};

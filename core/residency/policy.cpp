@@ -30,6 +30,11 @@ constexpr auto late_start = 2ms;
 constexpr auto crowded_after_late_start = 100ms;
 // How long an epoch lasts just after other work has been seen to wait.
 constexpr auto shortest_epoch = 200us;
+// It lasts at least this long for each resident kernel, so that the manager keeps up with the launches.
+constexpr auto epoch_per_kernel = 50us;
+// With more kernels than a GPU has hardware queues, successors wait for one another, and not only for other
+// work.
+constexpr std::size_t most_timed_kernels = 8;
 // A lease that is not the kernel's own outlasts its epoch by this much, in case the manager wakes late.
 constexpr auto lease_margin = LaunchOptions{}.lease / 16;
 // The usual gap is taken to be within these bounds, whatever has been measured.
@@ -54,7 +59,8 @@ Clock::duration length_after(Clock::time_point disturbance, Clock::time_point st
 Clock::duration adapted_length(const ResidentTraits& kernel, const PolicyState& state,
                                Clock::time_point start) {
   if (!state.contended_at || is_unlimited(kernel.lease) || kernel.is_elevated) return forever;
-  return length_after(*state.contended_at, start);
+  return std::max<Clock::duration>(length_after(*state.contended_at, start),
+                                   static_cast<std::int64_t>(state.resident_kernels) * epoch_per_kernel);
 }
 
 // Kernels that take turns cannot all stay, and a call that waits for them comes first.
@@ -123,6 +129,7 @@ class Planner {
     plan_.next_round = Clock::time_point::max();
     if (now_ < contention_.crowded_until) wake_by(contention_.crowded_until);
     for (const KernelSnapshot& kernel : snapshot_.kernels) survey(kernel);
+    plan_.state.resident_kernels = resident_.kernels();
     if (snapshot_.is_suspended) return;
     if (contention_.has_queue && !contention_.is_saturated) place_kernels();
     yield_elevated();
@@ -265,7 +272,8 @@ class Planner {
     if (kernel.is_between_handlers) {
       // Beside kernels that leave most multiprocessors empty, other work runs without waiting for them. It
       // still lengthens the gaps, and shorter leases would only add more of those.
-      if (coverage_ >= 0.5) history.timed_epoch = kernel.epoch + 1;
+      if (coverage_ >= 0.5 && plan_.state.resident_kernels <= most_timed_kernels)
+        history.timed_epoch = kernel.epoch + 1;
       return Decision::Action::Launch;
     }
     history.due_at = history.due_at.value_or(now_);

@@ -50,6 +50,7 @@ struct PolicyState {
   std::optional<Clock::time_point> elevated_since{};  // Some elevated kernel has been resident since then.
   std::optional<Clock::time_point> contended_at{};    // Other work was last seen to wait for a lease then.
   bool is_crowded = false;                            // This is a copy of Contention::is_crowded.
+  std::size_t resident_kernels = 0;
 };
 
 // What is known about the driver calls that other threads are making.

@@ -12,7 +12,7 @@ struct Tuning {
   // The blocks sleep while they are idle, so the host calls `driver::wake` after it writes a doorbell.
   bool wakes_blocks = false;
   // Reading the clock delays a block's next poll, so it polls this many times first, for a few microseconds.
-  std::uint32_t polls_per_clock_read = 24;
+  std::uint32_t polls_per_clock_read = 48;
   // An idle warp that sleeps frees issue slots for a busy one, but takes a while to wake.
   std::uint32_t polls_before_sleep = 256;
   std::uint32_t warp_sleep_ns = 200;

@@ -85,8 +85,8 @@ struct Tile {
   // flight while the whole tile is computed. The next field overwrites the previous one.
   PERCH_DEVICE void operator()(Context& ctx, Continue /*ready*/) {
     // A handler must be much shorter than a lease.
-    constexpr std::uint32_t most_steps = 256;
-    constexpr std::uint32_t most_cell_updates = 1U << 19U;
+    constexpr std::uint32_t most_steps = 512;
+    constexpr std::uint32_t most_cell_updates = 1U << 20U;
     const std::uint32_t at_once = std::min(most_cell_updates / (longest_side * longest_side), +most_steps);
     const std::uint32_t steps = peers.count > 0 ? 1 : std::min(at_once, steps_left);
     const std::uint32_t steps_after = steps_left - steps;

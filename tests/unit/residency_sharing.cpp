@@ -71,6 +71,22 @@ TEST(AdaptiveLeases, AGapIsMeasuredOnlyIfKernelsCoverHalfTheMultiprocessors) {
   EXPECT_EQ(plan_for(snapshot_of({kernel, kernel})).decisions[0].history.timed_epoch, 4U);
 }
 
+TEST(AdaptiveLeases, ManyKernelsAreNeitherTimedNorRelaunchedFasterThanTheManagerCan) {
+  KernelSnapshot kernel = resident(lease);
+  kernel.epoch = 3;
+  kernel.traits.coverage = 0.1;
+  const auto plan_for_count = [&](std::size_t count) {
+    Snapshot snapshot = snapshot_of(std::vector(count, kernel));
+    snapshot.limits.max_resident_kernels = 128;
+    snapshot.state.contended_at = now;
+    return plan_for(snapshot);
+  };
+  EXPECT_EQ(plan_for_count(8).decisions[0].history.timed_epoch, 4U);
+  EXPECT_EQ(plan_for_count(9).decisions[0].history.timed_epoch, 0U);
+  EXPECT_EQ(lease_for(default_traits, plan_for_count(20).state, {}, now), 1ms + margin);
+  EXPECT_EQ(lease_for(default_traits, plan_for_count(128).state, {}, now), default_lease);
+}
+
 TEST(AdaptiveLeases, TheRunningEpochIsCutShort) {
   Snapshot snapshot = snapshot_of({resident(200us)});
   EXPECT_EQ(actions_for(snapshot), Actions{Action::None});

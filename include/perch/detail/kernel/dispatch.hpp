@@ -111,8 +111,14 @@ class Dispatcher {
     const bool fits = reply.size() <= slot.size();
     const auto bytes = static_cast<std::uint32_t>(reply.size());
     if (context.is_leader()) {
-      record<scope>(outcome, fits ? wire::Outcome::make(wire::Outcome::Kind::Replied, bytes)
-                                  : wire::Outcome::refusal(Status::ReplyTooLarge));
+      const wire::Outcome result = fits ? wire::Outcome::make(wire::Outcome::Kind::Replied, bytes)
+                                        : wire::Outcome::refusal(Status::ReplyTooLarge);
+      // Every `fail` of the group came before the barrier, and an atomic maximum in shared memory is a slow
+      // loop.
+      if constexpr (scope == Scope::Grid)
+        record<scope>(outcome, result);
+      else
+        outcome.bits = greatest(outcome.bits, result.bits);
     }
     if (!fits || reply.data() == slot.data()) return;
     const auto offset =

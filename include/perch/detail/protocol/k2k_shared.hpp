@@ -54,6 +54,8 @@ struct alignas(max_alignment) PollResult {
   std::array<std::uint32_t, 2> ready;
 };
 
+inline constexpr std::uint8_t max_host_recency = 4;
+
 // What the Arbiter remembers during an epoch. Times are in ticks.
 struct alignas(max_alignment) ArbiterState {
   std::uint64_t now;         // The start of this round.
@@ -73,7 +75,7 @@ struct alignas(max_alignment) ArbiterState {
   bool is_sweeping;           // The block is looking only for messages that need no credit.
   bool lacks_credit;          // `tightest_tx` has too little credit for one handler.
   bool host_waits;            // The host had the last batch that had credit, so the links get the next.
-  bool follows_host;          // The last message came from the host, so the block keeps reading the doorbell.
+  std::uint8_t host_recency;  // The host's messages set this to the maximum, and the links' lower it.
   bool is_blocked;            // A message is waiting for credit.
   bool has_progressed;        // A batch has run in this epoch.
   bool has_news;              // A batch has run since the block last published its progress.
@@ -83,6 +85,9 @@ struct alignas(max_alignment) ArbiterState {
   // These two are for the host's messages of a type in NoSends, while there is no credit.
   bool host_needs_credit;  // The host's next message is known to be of another type.
   bool host_yields;        // The host had the last such batch, so the links get the next.
+
+  // Whether the last message came from the host. The block then keeps reading the doorbell.
+  [[nodiscard]] constexpr bool follows_host() const { return host_recency == max_host_recency; }
 };
 
 // The state of the FastLoop. It lies in `BlockShared::reply`, for which a kernel with K2K has no other use.

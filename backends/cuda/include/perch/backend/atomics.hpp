@@ -158,6 +158,17 @@ __device__ T atom(T* word, T value, Order order) {  // NOLINT(readability-functi
 
 // NOLINTEND(bugprone-branch-clone)
 
+#if __CUDA_ARCH__ >= 900
+// nvcc 13.0 can abort on `__isClusterShared`, with "Call parameter type does not match function signature".
+__device__ inline bool is_in_a_clusters_shared_memory(const void* word) {
+  std::uint32_t is_shared = 0;  // NOLINT(misc-const-correctness)
+  asm("{ .reg .pred p; isspacep.shared::cluster p, %1; selp.u32 %0, 1, 0, p; }"
+      : "=r"(is_shared)
+      : "l"(word));
+  return is_shared != 0;
+}
+#endif
+
 template <Update Operation, MemoryScope Reach, class T>
 __device__ T atomic_update(T* word, T value, Order order) {
   if constexpr (std::is_integral_v<T> && sizeof(T) == 4) {
@@ -179,7 +190,7 @@ __device__ T atomic_update(T* word, T value, Order order) {
 #if __CUDA_ARCH__ >= 900
     // Another block's shared memory lacks some of these instructions, and ptxas then falls back on a plain
     // load and store, which is not atomic.
-    if (__isClusterShared(word) != 0) {
+    if (is_in_a_clusters_shared_memory(word)) {
       T old = atomic_load<Reach>(word, Order::relaxed);
       while (!atomic_compare_exchange<Reach>(word, old, updated<Operation>(old, value), order)) {
       }

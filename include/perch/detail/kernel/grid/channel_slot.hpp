@@ -16,7 +16,9 @@ class ChannelSlot {
   using Layout = wire::ChannelLayout<Which>;
   using Packet = typename Layout::Packet;
   using Value = typename Which::Value;
-  using Bytes = std::array<std::byte, sizeof(Value)>;
+  // nvcc would assemble a value from an array of bytes one by one.
+  using Part = std::conditional_t<sizeof(Value) % 4 == 0, std::uint32_t, std::byte>;
+  using Parts = std::array<Part, sizeof(Value) / sizeof(Part)>;
   using Count = AtomicRef<std::uint32_t>;
 
   static constexpr bool is_ordered = Which::ordering == Ordering::ReleaseAcquire;
@@ -74,9 +76,9 @@ class ChannelSlot {
       if constexpr (is_ordered) fence(std::memory_order::acquire);
       advance("there are two readers at once of slot ");
     }
-    Bytes bytes{};
-    __builtin_memcpy(&bytes, &data, sizeof bytes);
-    return std::bit_cast<Value>(bytes);
+    Parts parts{};
+    __builtin_memcpy(&parts, &data, sizeof parts);
+    return std::bit_cast<Value>(parts);
   }
 
  private:

@@ -68,9 +68,9 @@ class Arbiter {
                                                    least(state_.now + backoff, state_.lease_ends));
 
     const Method method = FastLoop<Handler>::is_usable(block_)
-                              ? DoorbellWatcher<Handler>::method_for(block_, state_.follows_host)
+                              ? DoorbellWatcher<Handler>::method_for(block_, state_.follows_host())
                               : Method::None;
-    const bool runs_every_round = state_.is_sweeping || (state_.follows_host && method == Method::None) ||
+    const bool runs_every_round = state_.is_sweeping || (state_.follows_host() && method == Method::None) ||
                                   state_.tail != next || lease().is_over(state_.control, state_.now);
     state_.busy_until =
         runs_every_round ? 0 : least(state_.published_at + busy_intervals * interval, state_.lease_ends);
@@ -161,7 +161,7 @@ class Arbiter {
       state_.refuses_reply |= refused.has(window.after(wire::reply_link, window.endpoints - start));
       state_.empty_polls = least(state_.empty_polls + window.size, window.endpoints + 1);
     } else {
-      state_.follows_host = false;
+      state_.host_recency = 0;
     }
     return {taken.bits, start, next_start, 0, Source::Links};
   }
@@ -196,7 +196,7 @@ class Arbiter {
       if (state_.may_seem_stalled) retract_stall(k2k_);
     }
     fence<MemoryScope::System>(std::memory_order::acquire);
-    state_.follows_host = true;
+    state_.host_recency = wire::max_host_recency;
     return {0, start, start, count, Source::Host};
   }
 
@@ -220,7 +220,7 @@ class Arbiter {
     const bool is_idle = state_.now - state_.idle_since >= interval;
     const bool is_due = state_.now >= state_.published_at + (is_idle ? interval : busy_intervals * interval);
     if (is_due) publish_progress(block_, state_, next);
-    if (is_due || (state_.follows_host && state_.tail == next)) {
+    if (is_due || (state_.follows_host() && state_.tail == next)) {
       const DoorbellState doorbell = block_.queue.read_doorbell(thread_);
       state_.control = doorbell.control;
       state_.tail = doorbell.tail;

@@ -8,6 +8,10 @@
 // and otherwise leaves the doorbell to the Arbiter, as does one with fewer threads than the doorbell has
 // words.
 //
+// A copy in flight delays the block's fences, and each takes some instructions. So a block whose latest
+// messages all came from links starts one only when the FastLoop prepares, every few microseconds. Any other
+// block, and one that has gone quiet, starts the next copy as soon as the last is done.
+//
 // A copy can be older than what the block already knows. The control word and the tail only grow, so only a
 // greater value is news.
 #pragma once
@@ -59,23 +63,31 @@ class DoorbellWatcher {
         lane_(lane),
         cursor_(cursor),
         is_copying_(thread_.warp_any(block.fast_loop().copies_started != block.fast_loop().copies_done)),
-        copies_done_(block.fast_loop().copies_done) {}
+        copies_done_(block.fast_loop().copies_done),
+        host_recency_(uniform(thread_, std::uint32_t{arbiter().host_recency})),
+        is_quiet_(thread_.warp_any(arbiter().reported_stall)) {}
 
   [[nodiscard]] PERCH_DEVICE Method method() const { return method_; }
 
-  // This comes before the first poll for each message.
-  PERCH_DEVICE void prepare(bool follows_host) {
-    method_ = uniform(thread_, method_for(block_, follows_host));
+  [[nodiscard]] PERCH_DEVICE bool expects_host() const { return host_recency_ > 0 || is_quiet_; }
+  // While `expects_host`, this must follow each message from a link.
+  PERCH_DEVICE void note_link_message() {
+    host_recency_ -= least(host_recency_, 1U);
+    is_quiet_ = false;
+  }
+
+  // This comes before the first poll, and again after each of the host's messages.
+  PERCH_DEVICE void prepare() {
+    method_ = uniform(thread_, method_for(block_, host_recency_ == wire::max_host_recency));
     latest_known_ = lane_ == Doorbell::control_word ? arbiter().control
                     : lane_ == Doorbell::tail_word  ? wire::tail_value(cursor_.next, true)
                                                     : ~std::uint64_t{0};
     if (method_ == Method::Copy && !is_copying_) start_copy();
   }
 
-  // Returns whether `has_news` may be called. This does not wait.
+  // Returns in some lane whether `has_news` may find any. This does not wait.
   [[nodiscard]] PERCH_DEVICE bool is_ready() const {
-    const bool has_copy =
-        backend::has_async_copy() && thread_.warp_all(copy_of(block_).is_done(copies_done_));
+    const bool has_copy = backend::has_async_copy() && copy_of(block_).is_done(copies_done_);
     return method_ == Method::Load || (method_ == Method::Copy && has_copy);
   }
 
@@ -85,11 +97,12 @@ class DoorbellWatcher {
       word_ = SystemRef<std::uint64_t>(block_.queue.doorbell().words[Packet::word_of(lane_)]).load();
       return thread_.warp_any(word_ > latest_known_);
     }
+    if (!thread_.warp_all(is_ready())) return false;
     ++copies_done_;
     is_copying_ = false;
     word_ = block_.fast_loop().doorbell[Packet::word_of(lane_)];
     if (thread_.warp_any(word_ > latest_known_)) return true;
-    start_copy();
+    if (expects_host()) start_copy();
     return false;
   }
 
@@ -143,6 +156,7 @@ class DoorbellWatcher {
       fence<MemoryScope::System>(std::memory_order::release);
     }
     if (replies) slot.reply(token, outcome, {lane_, thread_.lane_count()});
+    host_recency_ = wire::max_host_recency;
     cursor_ = block_.queue.advanced(cursor_, 1);
     if (lane_ == 0) block_.status().handled(cursor_.next);
   }
@@ -155,6 +169,7 @@ class DoorbellWatcher {
     shared.next_host_message = cursor_.next;
     shared.next_host_slot = cursor_.slot;
     arbiter().tail = greatest(arbiter().tail, cursor_.next);
+    arbiter().host_recency = static_cast<std::uint8_t>(host_recency_);
   }
 
  private:
@@ -179,6 +194,8 @@ class DoorbellWatcher {
   bool is_copying_;
   bool is_in_ring_ = false;  // The body of the message that was taken is only in the ring.
   std::uint32_t copies_done_;
+  std::uint32_t host_recency_;  // As in the ArbiterState.
+  bool is_quiet_;
   std::uint64_t word_ = 0;          // This lane's word of the doorbell.
   std::uint64_t latest_known_ = 0;  // The greatest value of that word which is not news.
 };

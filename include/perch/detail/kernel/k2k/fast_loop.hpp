@@ -9,7 +9,8 @@
 // Invariants
 //  1. The other warps wait at the barrier before the handler. They read nothing but RxSlot 0 and the
 //  handler's own state until the loop has ended, so the first warp may change the credit between messages.
-//  2. If both the host and a link have a message, they take turns.
+//  2. A link goes before the host after each of the host's messages. The host goes first when the loop
+//  prepares after a link's message.
 #pragma once
 
 #include <utility>
@@ -30,7 +31,8 @@ class FastLoop {
   using Doorbell = DoorbellWatcher<Handler>;
 
   static constexpr std::int32_t cost = Traits::max_sends;
-  static constexpr bool prepares_forward = cost == 1 && !Block<Handler>::is_grid;
+  static constexpr bool prepares_forward =
+      cost == 1 && !Block<Handler>::is_grid && launch_bound_of<Handler>() <= 256;
 
  public:
   // The first warp needs a lane for each pair of a packet.
@@ -56,8 +58,7 @@ class FastLoop {
         poller_(block, rank & ((1U << Slot::layout(k2k_).log2_lanes) - 1), block.fast_loop().hot, true),
         doorbell_(block, rank, cursor),
         forward_(thread_, k2k_, block.fast_loop(), rank),
-        clock_(thread_, k2k_),
-        follows_host_(k2k_.shared().arbiter.follows_host) {}
+        clock_(thread_, k2k_) {}
 
   // This ends with a barrier. The FastLoopShared then has the next values of `start` and `cursor`.
   PERCH_DEVICE void run(SendCounters<Traits::scope>& send_counters) {
@@ -65,7 +66,7 @@ class FastLoop {
     StallRetraction stall(block_, rank_);
     thread_.sync_block();
     for (Source source = Source::None;;) {
-      if (is_first_warp) source = await_message(source);
+      if (is_first_warp) source = await_message(finish(source));
       thread_.sync_block();
       const std::uint32_t type = slot().type();
       if (type == end_of_loop) break;
@@ -74,55 +75,78 @@ class FastLoop {
         dispatch_slot(block_, slot(), type, send_counters, prepares_forward ? &forward_ : nullptr);
       if (prepares_forward && is_first_warp) forward_.template flush<Slot::is_ordered>();
       thread_.sync_block();
-      if (is_first_warp) finish(source);
     }
     if (rank_ == 0) save();
     thread_.sync_block();
   }
 
  private:
-  enum class Source : std::uint8_t { None, Link, Host };
+  enum class Source : std::uint32_t { None, Link, Host };
+  // What comes before the next poll.
+  enum class Step : std::uint32_t { Poll, Prepare, PrepareFirst, End };
 
   static constexpr std::uint32_t end_of_loop = wire::max_types + 1;  // No message has this type.
+  // Preparing takes longer than a hop, so a run of messages on one link does so only after this many.
+  static constexpr std::int32_t messages_per_preparation = 32;
 
-  // `last` is where the message before came from. This returns None to end the loop.
-  // NOLINTNEXTLINE(readability-function-cognitive-complexity)
-  [[nodiscard]] PERCH_DEVICE Source await_message(Source last) {
-    // Preparing takes longer than a hop, so a run of messages on one link does so only if it must.
-    bool is_prepared = false;
-    if (last != Source::None) {
-      const bool is_due =
-          clock_.is_due_after(last == Source::Link ? 1 : 0, idle_ticks(k2k_, doorbell_.method()));
-      const bool has_changed =
-          last == Source::Host || follows_host_ || k2k_.shared().credit < cost || others_.has_changed();
-      follows_host_ = last == Source::Host;
-      is_prepared = !thread_.warp_any(is_due || has_changed);
-      if (!is_prepared && thread_.warp_any(is_due)) return end();
+  // Finishes the last message, if there was one.
+  [[nodiscard]] PERCH_DEVICE Step finish(Source last) {
+    if (last == Source::Link) {
+      poller_.finish({rank_, thread_.lane_count()});
+      thread_.sync_warp();
+      const bool is_due = clock_.is_due_after(1, idle_ticks_);
+      // These are bitwise, so that their loads overlap and nothing branches before the vote.
+      const bool must_prepare =
+          (--unprepared_left_ <= 0) | (k2k_.shared().credit < cost) | others_.has_changed();
+      if (!thread_.warp_any(is_due | must_prepare | (prepares_forward && forward_.has_changed()))) [[likely]]
+        return Step::Poll;
+      doorbell_.note_link_message();
+      if (thread_.warp_any(is_due)) return Step::End;
+      if (!thread_.warp_any(must_prepare)) {
+        forward_.prepare();
+        return Step::Poll;
+      }
+    } else if (last == Source::Host) {
+      doorbell_.finish(slot());
+      thread_.sync_warp();
+      if (thread_.warp_any(clock_.is_due_after(0, idle_ticks_))) return Step::End;
+    } else {
+      return Step::PrepareFirst;
     }
-    // The loop polls once even if the block has been idle for long, or it would never start on a backend
-    // whose idle blocks sleep.
-    for (bool is_new = last == Source::None;; is_new = is_prepared = false) {
-      if (!is_prepared && !prepare(is_new)) return end();
-      const auto target = poller_.prepare();
-      if constexpr (prepares_forward) forward_.prepare();
-      // A link that always has a message must not keep the host waiting.
-      if (std::exchange(last, Source::None) == Source::Link && doorbell_.is_ready() && doorbell_.has_news())
-        return take_from_host();
+    // A busy source must keep neither the window from reaching the other links, nor the host waiting.
+    others_.slide();
+    must_hear_host_ = last == Source::Link;
+    return Step::Prepare;
+  }
+
+  // Returns None to end the loop.
+  // NOLINTNEXTLINE(readability-function-cognitive-complexity)
+  [[nodiscard]] PERCH_DEVICE Source await_message(Step step) {
+    for (;; step = Step::Prepare) {
+      if (step != Step::Poll) {
+        if (step == Step::End || !prepare(step == Step::PrepareFirst)) return end();
+        if (std::exchange(must_hear_host_, false) && doorbell_.has_news()) return take_from_host();
+      }
 
       // The loads of one poll are in flight together, and one vote separates them from the handler.
+      const auto target = poller_.prepare();
       std::uint32_t watchers = 0;
       bool has_pair = false;
       WordPair pair = wire::Payload12{}.pair(target.flag ^ 1U);
-      for (std::uint32_t left = polls_; left > 0 && watchers == 0; --left) {
+      std::uint32_t left = polls_;
+      do {
         if (others_.is_hot_link_live()) pair = backend::load_pair(target.from);
         const bool has_word = others_.poll();
         const bool is_doorbell_ready = doorbell_.is_ready();
         has_pair = target.accept(pair);
         if (thread_.warp_all(has_pair && !has_word)) [[likely]]
           return take_from_link();
-        watchers = static_cast<std::uint32_t>(thread_.ballot(has_word));
-        if (watchers == 0 && is_doorbell_ready && doorbell_.has_news()) return take_from_host();
-      }
+        if (thread_.warp_any(has_word | is_doorbell_ready)) {
+          watchers = static_cast<std::uint32_t>(thread_.ballot(has_word));
+          if (watchers != 0) break;
+          if (doorbell_.has_news()) return take_from_host();
+        }
+      } while (--left > 0);
 
       if (backend::count_bits(watchers) > 1 || thread_.warp_all(has_pair)) return end();
       thread_.sync_warp();
@@ -133,15 +157,19 @@ class FastLoop {
     }
   }
 
-  // Returns false if the Arbiter must run.
-  [[nodiscard]] PERCH_DEVICE bool prepare(bool is_new) {
-    if (!has_credit_after_refresh() || thread_.warp_any(clock_.is_due_while_idle(is_new))) return false;
+  // Returns false if the Arbiter must run. The loop polls once even if the block has been idle for long, or
+  // it would never start on a backend whose idle blocks sleep.
+  [[nodiscard]] PERCH_DEVICE bool prepare(bool is_first) {
+    if (!has_credit_after_refresh() || thread_.warp_any(clock_.is_due_while_idle(is_first))) return false;
     others_.prepare(poller_.rx(), poller_.position());
-    doorbell_.prepare(follows_host_);
+    if constexpr (prepares_forward) forward_.prepare();
+    doorbell_.prepare();
+    idle_ticks_ = static_cast<std::uint32_t>(idle_ticks(k2k_, doorbell_.method()));
+    unprepared_left_ = others_.slides() || doorbell_.expects_host() ? 1 : messages_per_preparation;
     // A window that slides does so at each poll, and a load across the bus takes as long as several polls.
     const std::uint32_t polls = k2k_.params().polls;
     polls_ = uniform(thread_, others_.slides()                               ? 1
-                              : doorbell_.method() == Doorbell::Method::Load ? polls / 4 + 1
+                              : doorbell_.method() == Doorbell::Method::Load ? polls / 8 + 1
                                                                              : polls);
     return true;
   }
@@ -158,18 +186,6 @@ class FastLoop {
   [[nodiscard]] PERCH_DEVICE Source take_from_link() const {
     poller_.acquire();
     return Source::Link;
-  }
-
-  PERCH_DEVICE void finish(Source source) {
-    if (source == Source::Host)
-      doorbell_.finish(slot());
-    else if (rank_ >> Slot::layout(k2k_).log2_lanes == 0)
-      poller_.finish();
-    else
-      poller_.skip();
-    // A busy source must not keep the window from reaching the other links.
-    others_.slide();
-    thread_.sync_warp();
   }
 
   // This runs just after a send, when a reply to that is least likely to be waiting.
@@ -190,7 +206,6 @@ class FastLoop {
   PERCH_DEVICE void save() const {
     clock_.flush();
     doorbell_.save();
-    k2k_.shared().arbiter.follows_host = follows_host_;
     shared().hot = poller_.rx();
     shared().start = others_.start();
   }
@@ -207,8 +222,10 @@ class FastLoop {
   Doorbell doorbell_;
   PreparedForward forward_;
   FastClock clock_;
-  bool follows_host_;
-  std::uint32_t polls_ = 0;  // The loop reads the clock once in this many polls.
+  std::uint32_t polls_ = 0;  // The loop prepares again, and so reads the clock, after this many empty polls.
+  std::int32_t unprepared_left_ = 0;  // It also does after this many messages.
+  std::uint32_t idle_ticks_ = 0;
+  bool must_hear_host_ = false;
 };
 
 }  // namespace perch::detail

@@ -133,27 +133,26 @@ class LinkPoller {
 
   // The poller calls this after the message's handler and a barrier. It replies, if anyone waits for that,
   // and returns the slot's credit to the sender. A warp barrier must follow.
-  PERCH_DEVICE void finish() {
+  PERCH_DEVICE void finish() { finish({lane(), lanes_present()}); }
+  // Lanes that repeat this poller's loads can join it in `group`.
+  PERCH_DEVICE void finish(ThreadGroup group) {
     const wire::Outcome outcome = slot().header().outcome;
     const wire::ReplyToken token = slot().header().token;
     ++position_;
     if (!outcome.is_forwarded() && (token.is_owed() || outcome.failed())) {
-      if (token.is_owed()) slot().reply(token, outcome, {lane(), lanes_present()});
-      if (lane() == 0) count_failure<true>(outcome, block_.checkpoint());
+      if (token.is_owed()) slot().reply(token, outcome, group);
+      if (group.rank == 0) count_failure<true>(outcome, block_.checkpoint());
     }
     // The packet was read before the barrier, but the handler may have left reads of a payload slot in
     // flight.
     if (has_payload_slots()) fence_link(is_system_, std::memory_order::release);
-    if (lane() != 0) return;
+    if (group.rank != 0) return;
     k2k_.rx()[rx_].position = position_;
     SystemRef<std::uint32_t>(*as<std::uint32_t>(ring_)).store(position_);
   }
 
   [[nodiscard]] PERCH_DEVICE std::uint32_t rx() const { return rx_; }
   [[nodiscard]] PERCH_DEVICE std::uint32_t position() const { return position_; }
-
-  // A lane that only duplicates another poller's reads calls this in place of `finish`.
-  PERCH_DEVICE void skip() { ++position_; }
 
  private:
   [[nodiscard]] PERCH_DEVICE wire::PollerLayout layout() const { return Slot::layout(k2k_); }

@@ -45,7 +45,7 @@ class LinkWatcher {
   }
 
   // Returns true in some lane if `prepare` must be called again before the next poll.
-  [[nodiscard]] PERCH_DEVICE bool has_changed() const { return *own_sent_ != own_sent_before_ || slides(); }
+  [[nodiscard]] PERCH_DEVICE bool has_changed() const { return *own_sent_ != own_sent_before_; }
   [[nodiscard]] PERCH_DEVICE bool is_hot_link_live() const { return is_hot_link_live_; }
 
   // Returns whether a message has begun to arrive on this lane's link.

@@ -6,12 +6,14 @@
 // writes the packet in one store, a pair in each lane.
 //
 // Invariants
-//  1. The block handles one message between `prepare` and `flush`, and that may send only once. So a forward
+//  1. The block handles one message between a check of `has_changed` and `flush`, and that may send only
+//  once. So a forward
 //     that is within the quota is the only user of the tx endpoint, and needs no atomic to claim its slot.
 //  2. The leader is the warp's first lane.
 #pragma once
 
 #include <new>
+#include <utility>
 
 #include "perch/detail/kernel/k2k/cached_route.hpp"
 #include "perch/detail/kernel/k2k/credits.hpp"
@@ -25,18 +27,24 @@ class PreparedForward {
                                std::uint32_t lane)
       : thread_(thread), k2k_(k2k), outbox_(shared.outbox.data()), lane_(lane) {}
 
-  // The first warp calls this before it polls.
+  // The first warp calls this before its first poll, and whenever some lane has found that `has_changed`.
   PERCH_DEVICE void prepare() {
     // A handler that does not forward is spared this.
-    if (!thread_.warp_any(has_forwarded_)) return;
+    if (!is_wanted_ && !thread_.warp_any(has_missed_)) return;
+    is_wanted_ = true;
+    has_missed_ = false;
     const CachedRoute cached = CachedRoute::load(k2k_);
-    const wire::Endpoint& tx = k2k_.tx()[cached.tx()];
-    const bool has_lanes = tx.shape.pair_count <= thread_.lane_count();
-    WordPair* const pair = as<WordPair>(tx.ring + tx.shape.packet_at(tx.position)) + lane_;
-    route_ = has_lanes ? cached : CachedRoute();
-    pair_ = opaque(thread_, lane_ < tx.shape.pair_count ? pair : nullptr);
-    flag_ = opaque(thread_, tx.shape.flag(tx.position));
-    is_system_ = thread_.warp_any(tx.shape.location == wire::RingLocation::System);
+    tx_ = k2k_.tx() + cached.tx();
+    shape_ = tx_->shape;
+    route_ = shape_.pair_count <= thread_.lane_count() ? cached : CachedRoute();
+    ring_ = tx_->ring + lane_ * sizeof(WordPair);
+    move_to(tx_->position);
+  }
+
+  // Returns whether a forward has found another route prepared, or an ordinary send has taken the slot.
+  [[nodiscard]] PERCH_DEVICE bool has_changed() const {
+    const bool has_moved = tx_->position != position_;
+    return has_missed_ || (is_wanted_ && has_moved);
   }
 
   // The leader calls this. It returns false if the message needs an ordinary send.
@@ -44,11 +52,11 @@ class PreparedForward {
   [[nodiscard]] PERCH_DEVICE bool try_stage(DestinationId to, const Message& message, wire::ReplyToken token,
                                             Reservation reservation) {
     if constexpr (MessageTraits<Message>::info.fits(wire::reply_buffer_bytes)) {
-      has_forwarded_ = true;
       // These stores overlap the atomic that makes the reservation.
       new (outbox_) Message(message);
       head_ = wire::PacketHeader::make(to.type, sizeof(Message)).head(token);
-      return is_staged_ = route_.leads_to(to) && reservation.allows_fast_path();
+      has_missed_ = !route_.leads_to(to);
+      return is_staged_ = !has_missed_ && reservation.allows_fast_path();
     }
     return false;
   }
@@ -63,28 +71,41 @@ class PreparedForward {
     const wire::Payload12 body{BlockRef<std::uint32_t>(part[0]).load(),
                                BlockRef<std::uint32_t>(part[1]).load(),
                                BlockRef<std::uint32_t>(part[2]).load()};
-    const bool stores = thread_.warp_any(is_staged_) && pair_ != nullptr;
+    const bool is_staged = thread_.warp_any(is_staged_);
+    const bool stores = is_staged && lane_ < shape_.pair_count;
     const WordPair pair = (lane_ == 0 ? head_ : body).pair(flag_);
-    if (Ordered && stores) fence_link(is_system_, std::memory_order::release);
+    if (Ordered && stores)
+      fence_link(shape_.location == wire::RingLocation::System, std::memory_order::release);
     if (stores) backend::store_pair(pair_, pair);
-    if (!is_staged_) return;
-    wire::Endpoint& tx = k2k_.tx()[route_.tx()];
-    consume_credit(k2k_, tx, tx.position++);
-    is_staged_ = false;
+    if (std::exchange(is_staged_, false)) {
+      tx_->position = position_ + 1;
+      consume_credit(k2k_, *tx_, position_);
+    }
+    move_to(position_ + (is_staged ? 1 : 0));
   }
 
  private:
+  PERCH_DEVICE void move_to(std::uint32_t position) {
+    position_ = position;
+    pair_ = as<WordPair>(ring_ + shape_.packet_at(position));
+    flag_ = shape_.flag(position);
+  }
+
   const LaunchContext& thread_;
   K2kView k2k_;
   std::byte* outbox_;
   std::uint32_t lane_;
+  bool is_wanted_ = false;
   CachedRoute route_;
-  WordPair* pair_ = nullptr;  // This lane's part of the next packet, if it has one.
+  wire::Endpoint* tx_ = k2k_.tx();
+  wire::RingShape shape_{};
+  std::byte* ring_ = tx_->ring;  // This is offset by this lane's pair.
+  std::uint32_t position_ = 0;
+  WordPair* pair_ = nullptr;  // This lane's part of the next packet.
   std::uint32_t flag_ = 0;
-  bool is_system_ = false;
   // These three are set only in the leader.
   bool is_staged_ = false;
-  bool has_forwarded_ = false;
+  bool has_missed_ = false;
   wire::Payload12 head_{};
 };
 

@@ -127,7 +127,7 @@ class ReceiveLoop {
         if (taken.has(index)) poller.finish();
         thread_.sync_warp();
         streak = {taken, taken.bits == streak.pollers.bits, true, 0};
-        if (rank_ == 0) shared().arbiter.follows_host = false;
+        if (rank_ == 0) shared().arbiter.host_recency = 0;
       }
       const bool is_due = first_poller == 0 &&
                           (taken.is_empty() ? clock.is_due_while_idle()
