@@ -35,3 +35,22 @@ if(PERCH_CUDA_COMPILE_CHECK)
   add_compile_options(
     "$<$<COMPILE_LANGUAGE:CUDA>:$<IF:$<BOOL:$<TARGET_PROPERTY:PERCH_BENCHMARKED>>,${shipped},--Ofast-compile=max>>")
 endif()
+
+# Without a GPU nothing runs these programs, so CI gives their sources to .ci/compile-rest, which is far less work.
+option(PERCH_MINIMAL_BUILD "Leave the examples, the tools, the benchmarks and most conformance cases out of `all`" OFF)
+
+function(_perch_finish_development_settings)
+  get_directory_property(folders SUBDIRECTORIES)
+  list(FILTER folders INCLUDE REGEX "/(bench|examples|tools)$")
+  foreach(folder IN LISTS folders)
+    set_property(DIRECTORY ${folder} PROPERTY EXCLUDE_FROM_ALL ${PERCH_MINIMAL_BUILD})
+  endforeach()
+  # CMake's unity files hold absolute paths. Outside its depend mode ccache compares the preprocessed text, so it finds
+  # these two large objects from another copy of the tree, or from a backend that differs only in its include path.
+  foreach(target IN ITEMS perch perch-conformance-runner)
+    if(TARGET ${target} AND CMAKE_CXX_COMPILER_LAUNCHER MATCHES "ccache$")
+      set_property(TARGET ${target} PROPERTY CXX_COMPILER_LAUNCHER env -u CCACHE_DEPEND ${CMAKE_CXX_COMPILER_LAUNCHER})
+    endif()
+  endforeach()
+endfunction()
+cmake_language(DEFER CALL _perch_finish_development_settings)

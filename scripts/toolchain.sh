@@ -23,6 +23,8 @@ apt_get() {
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq "$@"
 }
 
+install_options=()
+
 # Installs the missing packages. Each argument is PACKAGE, PACKAGE:command or PACKAGE:some/header.h. The second part
 # detects a copy that was installed in another way.
 need() {
@@ -37,7 +39,7 @@ need() {
   echo "perch: installing ${missing[*]}"
   [[ -n ${has_updated_apt:-} ]] || apt_get update
   has_updated_apt=true
-  apt_get install -y "${missing[@]}" >/dev/null
+  apt_get install -y "${install_options[@]}" "${missing[@]}" >/dev/null
 }
 
 # unpack_from_debian RELEASE FOLDER PACKAGE...
