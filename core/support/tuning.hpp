@@ -25,7 +25,7 @@ struct Tuning {
     if (!device.shares_host_cores) return {};
     return {.host_spins = false,
             .wakes_blocks = true,
-            .polls_per_clock_read = 1,
+            .polls_per_clock_read = 2,
             .polls_before_sleep = 0,
             .warp_sleep_ns = 200'000,
             .max_backoff = std::chrono::microseconds(500),

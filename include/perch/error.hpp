@@ -25,7 +25,7 @@ enum class Status : std::uint8_t {
   Terminated,       ///< The kernel takes no more messages, and will send no more replies.
   HandlerFailed,    ///< The handler failed this message with a code of its own.
   MessageTooLarge,  ///< The message is longer than `max_message_size`.
-  ReplyTooLarge,    ///< The handler returned a span longer than `max_message_size`.
+  ReplyTooLarge,    ///< A span reply is longer than `max_message_size`, or could be longer than the asker's.
   WrongType,        ///< The next reply has another type than the one asked for. It stays queued.
   NoRoute,          ///< The block has no route to that address, or its kernel or topic is gone.
   TooManySends,     ///< The handler has already sent or spawned as many as it declared.

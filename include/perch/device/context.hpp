@@ -216,9 +216,9 @@ class Context : public detail::ContextBase<Handler> {
 
   /// `return ctx.forward(to, message);` sends the leader's message, and lets its receiver reply. That reply
   /// goes to whoever waits for the current message's: a host's `call`, or a kernel's `ask`. If the message
-  /// cannot be sent, they get the status instead. It may leave only when the handler returns. The handler's
-  /// return type is the address's reply type. If it always forwards it can be `auto`, but nvcc lets the host
-  /// see that only if the operator is `constexpr`.
+  /// cannot be sent, they get the status instead. It may be sent at once, or as late as the handler's return.
+  /// The handler's return type is the address's reply type. If it always forwards it can be `auto`, but nvcc
+  /// lets the host see that only if the operator is `constexpr`.
   template <class Message, class Reply>
     requires(!is_scheduled)
   PERCH_DEVICE constexpr std::conditional_t<std::is_void_v<Reply>, void, detail::Deferred<Reply>> forward(

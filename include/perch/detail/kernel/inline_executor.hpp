@@ -36,7 +36,8 @@ class InlineExecutor {
  private:
   PERCH_DEVICE void serve(const Lease& lease, RingCursor& cursor) {
     if constexpr (HasK2k<Handler>) {
-      // The receive loop handles K2K messages itself, and returns when the host's ring has a backlog.
+      // The receive loop handles K2K messages and the host's lone ones. It returns when the host has a
+      // backlog.
       const ReceiveLoop<Handler> links(block_, send_counters_);
       links.begin_epoch(lease, cursor.next);
       while (const std::uint32_t backlog = links.serve(cursor)) serve_backlog(backlog, cursor);

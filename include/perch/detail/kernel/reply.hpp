@@ -14,11 +14,13 @@ PERCH_DEVICE inline void complete(wire::ReplyToken token, wire::Outcome outcome,
                                   std::span<const std::byte> body, ThreadGroup group) {
   const wire::ReplyPacket packet{token, outcome, body};
   auto* const to = reinterpret_cast<std::byte*>(token.address());  // NOLINT(performance-no-int-to-ptr)
-  PERCH_DETAIL_ROLLED
-  for (std::uint32_t at = group.rank; at < token.length(); at += group.size) {
-    if (token.is_completion())
+  if (token.is_completion()) {
+    PERCH_DETAIL_ROLLED
+    for (std::uint32_t at = group.rank; at < token.length(); at += group.size)
       SystemRef<std::uint64_t>(as<std::uint64_t>(to)[at]).store(packet.word(at));
-    else
+  } else {
+    PERCH_DETAIL_ROLLED
+    for (std::uint32_t at = group.rank; at < token.length(); at += group.size)
       backend::store_pair(as<WordPair>(to) + at, packet.pair(at));
   }
 }

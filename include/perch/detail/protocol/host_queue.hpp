@@ -4,8 +4,9 @@
 // The host writes every message to the input ring, which is a plain SPSC ring, and then advances the ring's
 // tail in the doorbell. If a message is sent alone, the host also copies it into the doorbell as an LL
 // packet, so the read that detects the message has already fetched it. If only one block of a kernel polls,
-// it can afford a long packet, whose extension lies outside the doorbell and is polled along with it. The
-// packet of a still longer message holds only the header, and the block reads the body in the ring.
+// it has a full warp and it has no K2K, then it can afford a long packet, whose extension lies outside the
+// doorbell and is polled along with it. If a message does not fit the kernel's packet, that holds only the
+// header, and the block reads the body in the ring.
 //
 // Invariants
 //  1. Each atomic word has one writer. The host writes the Doorbell, the block writes its BlockStatus, and
@@ -17,9 +18,8 @@
 //  3. The host reserves the space for a reply before it publishes the message, so the block never waits for
 //     the host.
 //  4. The doorbell's packet and the extension each follow the rules in flagged_word.hpp. Their flag is the
-//  low
-//     16 bits of the tail. The host writes neither more than `flag_period` messages ahead of `handled`, so a
-//     later packet cannot be mistaken for the expected one either.
+//     low 16 bits of the tail. The host writes neither more than `flag_period` messages ahead of `handled`,
+//     so a later packet cannot be mistaken for the expected one either.
 //  5. In the output ring, the block writes an Outcome only if it is not zero, and the host clears it. But if
 //     the handler returns spans, the block writes every Outcome and the host clears none.
 #pragma once

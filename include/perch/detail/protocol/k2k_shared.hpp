@@ -94,12 +94,13 @@ struct alignas(max_alignment) ArbiterState {
 struct alignas(max_alignment) FastLoopShared {
   std::array<std::uint64_t, sizeof(Doorbell) / sizeof(std::uint64_t)> doorbell;  // An asynchronous copy.
   std::uint64_t copy_barrier;
-  std::uint32_t copies_started, copies_done;
-  std::uint32_t hot;  // The rx endpoint whose whole packet the loop polls.
-  // The loop stores these three when it ends.
-  std::uint32_t next_host_slot;
   std::uint64_t next_host_message;
-  std::uint32_t start;  // The first rx endpoint that the loop would have watched next.
+  std::uint32_t next_host_slot;
+  std::uint32_t copies_started, copies_done;
+  std::uint32_t hot;    // The rx endpoint whose whole packet the loop polls.
+  std::uint32_t start;  // The first of the rx endpoints that it watches.
+  bool is_quiet;        // The block has had no message since it published a stall.
+  bool is_in_ring;      // The body of the host's current message is only in the ring.
   alignas(max_alignment) std::array<std::byte, reply_buffer_bytes> outbox;  // See PreparedForward.
 };
 static_assert(sizeof(FastLoopShared) <= sizeof(BlockShared::reply));

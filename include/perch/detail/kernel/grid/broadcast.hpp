@@ -97,7 +97,7 @@ class GridBroadcast {
   };
 
   static constexpr bool all_are_short = sizes_for<Handler>.all_fit_a_long_packet();
-  // Every block may write to a span reply. That lies in host memory, so those stores must precede the reply.
+  // Every block may write to a span reply. The caller reads that in place, so those stores precede the reply.
   static constexpr bool may_defer_release =
       ordering_of<Handler>() == Ordering::MessageOnly && !sizes_for<Handler>.returns_span && !HasK2k<Handler>;
   static constexpr bool shares_long_reply = HasK2k<Handler> && sizes_for<Handler>.returns_span;

@@ -2,11 +2,12 @@
 // packet there into a message in an RxSlot. protocol/host_queue.hpp has the invariants.
 //
 // A load across the bus takes five times as long as one from L2, and a warp's later loads wait behind it. A
-// warp of its own would not help, because the handler needs every warp. So where the backend can, the
-// doorbell is copied to shared memory asynchronously. That is a little slower than a load, so a block that no
-// link can reach uses loads. Without such copies, a block uses loads while its messages come from the host,
-// and otherwise leaves the doorbell to the Arbiter, as does one with fewer threads than the doorbell has
-// words.
+// warp of its own would not help, because the handler needs every warp. So there are three methods.
+//  - Copy brings the doorbell to shared memory asynchronously. It is used wherever the backend has it.
+//  - Load is a little faster, so a block that no link can reach uses it. Without copies, so does a block
+//    whose latest messages came from the host.
+//  - None leaves the doorbell to the Arbiter. It is for any other block, and for one with fewer threads than
+//    the doorbell has words.
 //
 // A copy in flight delays the block's fences, and each takes some instructions. So a block whose latest
 // messages all came from links starts one only when the FastLoop prepares, every few microseconds. Any other
@@ -29,17 +30,16 @@ class DoorbellWatcher {
   using Packet = DoorbellPacket<Handler>;
 
  public:
+  // The enums have the width of a register, which spares nvcc a conversion at each use.
+  // NOLINTBEGIN(performance-enum-size)
   enum class Method : std::uint32_t { None, Load, Copy };
+  // `Other` is anything that the Arbiter must see: a backlog, or a new control word.
+  enum class Heard : std::uint32_t { Nothing, Packet, Other };
+  // NOLINTEND(performance-enum-size)
 
   [[nodiscard]] PERCH_DEVICE static Method method_for(const Block<Handler>& block, bool follows_host) {
     if (block.thread.block_size() < Packet::words) return Method::None;
-    const K2kView& k2k = block.k2k;
-    const auto is_empty = [&](std::uint32_t link) {
-      return !k2k.may_have_message(link, k2k.rx()[link].position);
-    };
-    if (k2k.counts().rx_endpoints == wire::own_links && is_empty(wire::self_link) &&
-        is_empty(wire::reply_link))
-      return Method::Load;
+    if (has_no_live_link(block.k2k)) return Method::Load;
     return backend::has_async_copy() ? Method::Copy : follows_host ? Method::Load : Method::None;
   }
 
@@ -57,97 +57,84 @@ class DoorbellWatcher {
     }
   }
 
-  PERCH_DEVICE DoorbellWatcher(const Block<Handler>& block, std::uint32_t lane, RingCursor cursor)
-      : block_(block),
-        thread_(block.thread),
-        lane_(lane),
-        cursor_(cursor),
-        is_copying_(thread_.warp_any(block.fast_loop().copies_started != block.fast_loop().copies_done)),
-        copies_done_(block.fast_loop().copies_done),
-        host_recency_(uniform(thread_, std::uint32_t{arbiter().host_recency})),
-        is_quiet_(thread_.warp_any(arbiter().reported_stall)) {}
+  // One thread calls this too, before each FastLoop.
+  PERCH_DEVICE static void begin_loop(const Block<Handler>& block, RingCursor cursor) {
+    wire::FastLoopShared& shared = block.fast_loop();
+    shared.next_host_message = cursor.next;
+    shared.next_host_slot = cursor.slot;
+    shared.is_quiet = block.k2k.shared().arbiter.reported_stall && !block.k2k.shared().arbiter.has_run_batch;
+  }
+
+  PERCH_DEVICE DoorbellWatcher(const Block<Handler>& block, std::uint32_t lane)
+      : block_(block), thread_(block.thread), lane_(lane) {}
 
   [[nodiscard]] PERCH_DEVICE Method method() const { return method_; }
-
-  [[nodiscard]] PERCH_DEVICE bool expects_host() const { return host_recency_ > 0 || is_quiet_; }
-  // While `expects_host`, this must follow each message from a link.
-  PERCH_DEVICE void note_link_message() {
-    host_recency_ -= least(host_recency_, 1U);
-    is_quiet_ = false;
+  [[nodiscard]] PERCH_DEVICE bool expects_host() const {
+    return arbiter().host_recency > 0 || shared().is_quiet;
+  }
+  // While `expects_host`, one lane must call this after each message from a link.
+  PERCH_DEVICE void note_link_message() const {
+    if (arbiter().host_recency > 0) --arbiter().host_recency;
+    shared().is_quiet = false;
   }
 
   // This comes before the first poll, and again after each of the host's messages.
   PERCH_DEVICE void prepare() {
-    method_ = uniform(thread_, method_for(block_, host_recency_ == wire::max_host_recency));
-    latest_known_ = lane_ == Doorbell::control_word ? arbiter().control
-                    : lane_ == Doorbell::tail_word  ? wire::tail_value(cursor_.next, true)
-                                                    : ~std::uint64_t{0};
-    if (method_ == Method::Copy && !is_copying_) start_copy();
+    method_ = uniform(thread_, method_for(block_, arbiter().follows_host()));
+    copies_done_ = shared().copies_done;
+    if (method_ == Method::Copy && thread_.warp_all(shared().copies_started == copies_done_)) start_copy();
   }
 
-  // Returns in some lane whether `has_news` may find any. This does not wait.
+  // Returns in some lane whether `listen` may hear anything. This does not wait.
   [[nodiscard]] PERCH_DEVICE bool is_ready() const {
     const bool has_copy = backend::has_async_copy() && copy_of(block_).is_done(copies_done_);
-    return method_ == Method::Load || (method_ == Method::Copy && has_copy);
+    return (method_ == Method::Load) | ((method_ == Method::Copy) & has_copy);
   }
 
-  // If this returns true, the caller must call `take`.
-  [[nodiscard]] PERCH_DEVICE bool has_news() {
+  // Reads the doorbell, or its copy, and moves a packet that it finds there to the slot. A load takes as long
+  // as several polls of a link, which this takes from `polls_left`, though never the last.
+  [[nodiscard]] PERCH_DEVICE Heard listen(RxSlotView<Handler> slot, std::uint32_t& polls_left) {
+    constexpr std::uint32_t polls_per_load = 6;
+    const std::uint64_t next = shared().next_host_message;
+    const std::uint64_t control = arbiter().control;
+    const std::uint64_t latest_known = lane_ == Doorbell::control_word ? control
+                                       : lane_ == Doorbell::tail_word  ? wire::tail_value(next, true)
+                                                                       : ~std::uint64_t{0};
+    const WordPattern packet = Packet::pattern(lane_, next, control);
+    std::uint64_t word = 0;
     if (method_ == Method::Load) {
-      word_ = SystemRef<std::uint64_t>(block_.queue.doorbell().words[Packet::word_of(lane_)]).load();
-      return thread_.warp_any(word_ > latest_known_);
+      const bool waits = thread_.warp_all(has_no_live_link(block_.k2k));
+      do {
+        word = SystemRef<std::uint64_t>(block_.queue.doorbell().words[Packet::word_of(lane_)]).load();
+        polls_left -= least(polls_left - 1, polls_per_load);
+      } while (!thread_.warp_any(word > latest_known) && waits && polls_left > 1);
+    } else if (thread_.warp_all(is_ready())) {
+      word = shared().doorbell[Packet::word_of(lane_)];
+      if (++copies_done_; lane_ == 0) shared().copies_done = copies_done_;
+      if (thread_.warp_all(word <= latest_known && expects_host())) start_copy();
     }
-    if (!thread_.warp_all(is_ready())) return false;
-    ++copies_done_;
-    is_copying_ = false;
-    word_ = block_.fast_loop().doorbell[Packet::word_of(lane_)];
-    if (thread_.warp_any(word_ > latest_known_)) return true;
-    if (expects_host()) start_copy();
-    return false;
-  }
+    if (!thread_.warp_any(word > latest_known)) return Heard::Nothing;
 
-  // Moves the host's next message to the slot, and returns true. If the news is anything else, it passes that
-  // on to the Arbiter, makes the Arbiter due, and returns false. Only the ring's path serves the output ring.
-  [[nodiscard]] PERCH_DEVICE bool take(RxSlotView<Handler> slot) {
-    const wire::Header header{thread_.shuffle(word_, Doorbell::packet_word)};
-    const WordPattern packet = Packet::pattern(lane_, cursor_.next, latest_known_);
+    const wire::Header header{thread_.shuffle(word, Doorbell::packet_word)};
+    // Only the ring's path serves the output ring.
+    const bool is_packet =
+        thread_.warp_all(packet.matches(word) && header.reply_mode() != wire::ReplyMode::OutputRing);
     thread_.sync_warp();
-    if (!thread_.warp_all(packet.matches(word_)) || header.reply_mode() == wire::ReplyMode::OutputRing) {
-      if (lane_ == Doorbell::control_word) {
-        arbiter().control = greatest(arbiter().control, word_);
-        arbiter().busy_until = 0;
-      }
-      if (lane_ == Doorbell::tail_word) arbiter().tail = greatest(arbiter().tail, wire::published_by(word_));
-      return false;
+    if (!is_packet) {
+      pass_to_arbiter(word);
+      return Heard::Other;
     }
-
-    is_in_ring_ = sizes_for<Handler>.has_long_messages && header.is_in_ring();
-    if (RxSlotView<Handler>::is_ordered || is_in_ring_ || sizes_for<Handler>.has_long_replies) {
-      fence<MemoryScope::System>(std::memory_order::acquire);
-      thread_.sync_warp();
-    }
-    const bool is_inline = !slot.is_in_payload_slot(header.type());
-    std::byte* const body = is_inline ? slot.inline_message() : block_.shared().message.data();
-    if (!is_in_ring_)
-      Packet::store_body(lane_, word_, body, header.bytes());
-    else if (is_inline)
-      Packet::fetch_body(block_, header, cursor_.slot, body);
-    if (lane_ == 0) {
-      wire::RxSlot& received = slot.header();
-      if (!is_inline) received.payload = is_in_ring_ ? block_.queue.message_at(cursor_.slot) : body;
-      received.header = wire::PacketHeader::make(header.type(), header.bytes());
-      received.token = header.is_call() ? block_.queue.token_of(header) : wire::ReplyToken();
-    }
-    return true;
+    stage(slot, header, word);
+    return Heard::Packet;
   }
 
-  // This follows the handler of a message that was taken, and a barrier. It replies, unless another handler
-  // will, and tells the host. A failure is published before either.
-  PERCH_DEVICE void finish(RxSlotView<Handler> slot) {
+  // This follows the handler of a packet, and a barrier. It replies, unless another handler will, and tells
+  // the host. A failure is published before either.
+  PERCH_DEVICE void finish(RxSlotView<Handler> slot) const {
     const wire::Outcome outcome = slot.header().outcome;
     const wire::ReplyToken token = slot.header().token;
     const bool replies = token.is_owed() && !outcome.is_forwarded();
-    if (!replies || outcome.failed() || is_in_ring_) {
+    if (!replies || outcome.failed() || (has_long_messages && shared().is_in_ring)) {
       if (lane_ == 0 && outcome.failed()) {
         if (!outcome.is_forwarded()) count_failure<true>(outcome, block_.checkpoint());
         if (block_.checkpoint().failures > 0) block_.status().failures(block_.checkpoint());
@@ -156,48 +143,75 @@ class DoorbellWatcher {
       fence<MemoryScope::System>(std::memory_order::release);
     }
     if (replies) slot.reply(token, outcome, {lane_, thread_.lane_count()});
-    host_recency_ = wire::max_host_recency;
-    cursor_ = block_.queue.advanced(cursor_, 1);
-    if (lane_ == 0) block_.status().handled(cursor_.next);
-  }
-
-  // One lane calls this after a warp barrier, when the FastLoop ends.
-  PERCH_DEVICE void save() const {
-    wire::FastLoopShared& shared = block_.fast_loop();
-    shared.copies_done = copies_done_;
-    shared.copies_started = copies_done_ + (is_copying_ ? 1 : 0);
-    shared.next_host_message = cursor_.next;
-    shared.next_host_slot = cursor_.slot;
-    arbiter().tail = greatest(arbiter().tail, cursor_.next);
-    arbiter().host_recency = static_cast<std::uint8_t>(host_recency_);
+    if (lane_ != 0) return;
+    const RingCursor cursor = block_.queue.advanced({shared().next_host_message, shared().next_host_slot}, 1);
+    block_.status().handled(cursor.next);
+    shared().next_host_message = cursor.next;
+    shared().next_host_slot = cursor.slot;
+    arbiter().tail = greatest(arbiter().tail, cursor.next);
+    arbiter().host_recency = wire::max_host_recency;
   }
 
  private:
+  static constexpr bool has_long_messages = sizes_for<Handler>.has_long_messages;
+
+  [[nodiscard]] PERCH_DEVICE static bool has_no_live_link(const K2kView& k2k) {
+    const auto is_empty = [&](std::uint32_t link) {
+      return !k2k.may_have_message(link, k2k.rx()[link].position);
+    };
+    return k2k.counts().rx_endpoints == wire::own_links && is_empty(wire::self_link) &&
+           is_empty(wire::reply_link);
+  }
+
   [[nodiscard]] PERCH_DEVICE static backend::AsyncCopy copy_of(const Block<Handler>& block) {
     wire::FastLoopShared& shared = block.fast_loop();
     return {&shared.copy_barrier, reinterpret_cast<std::uint64_t*>(&block.queue.doorbell()),
             shared.doorbell.data(), sizeof shared.doorbell};
   }
+  [[nodiscard]] PERCH_DEVICE wire::FastLoopShared& shared() const { return block_.fast_loop(); }
   [[nodiscard]] PERCH_DEVICE wire::ArbiterState& arbiter() const { return block_.k2k.shared().arbiter; }
 
-  PERCH_DEVICE void start_copy() {
+  PERCH_DEVICE void start_copy() const {
     thread_.sync_warp();
-    if (lane_ == 0) copy_of(block_).start();
-    is_copying_ = true;
+    if (lane_ != 0) return;
+    copy_of(block_).start();
+    shared().copies_started = copies_done_ + 1;
+  }
+
+  PERCH_DEVICE void pass_to_arbiter(std::uint64_t word) const {
+    if (lane_ == Doorbell::control_word) {
+      arbiter().control = greatest(arbiter().control, word);
+      arbiter().busy_until = 0;
+    }
+    if (lane_ == Doorbell::tail_word) arbiter().tail = greatest(arbiter().tail, wire::published_by(word));
+  }
+
+  PERCH_DEVICE void stage(RxSlotView<Handler> slot, wire::Header header, std::uint64_t word) const {
+    const bool is_in_ring = has_long_messages && header.is_in_ring();
+    if (RxSlotView<Handler>::is_ordered || is_in_ring || sizes_for<Handler>.has_long_replies) {
+      fence<MemoryScope::System>(std::memory_order::acquire);
+      thread_.sync_warp();
+    }
+    const bool is_inline = !slot.is_in_payload_slot(header.type());
+    std::byte* const body = is_inline ? slot.inline_message() : block_.shared().message.data();
+    if (!is_in_ring)
+      Packet::store_body(lane_, word, body, header.bytes());
+    else if (is_inline)
+      Packet::fetch_body(block_, header, shared().next_host_slot, body);
+    if (lane_ != 0) return;
+    wire::RxSlot& received = slot.header();
+    received.outcome = {};
+    if (!is_inline) received.payload = is_in_ring ? block_.queue.message_at(shared().next_host_slot) : body;
+    received.header = wire::PacketHeader::make(header.type(), header.bytes());
+    received.token = header.is_call() ? block_.queue.token_of(header) : wire::ReplyToken();
+    if constexpr (has_long_messages) shared().is_in_ring = is_in_ring;
   }
 
   const Block<Handler>& block_;
   const LaunchContext& thread_;
   std::uint32_t lane_;
-  RingCursor cursor_;
   Method method_ = Method::None;
-  bool is_copying_;
-  bool is_in_ring_ = false;  // The body of the message that was taken is only in the ring.
-  std::uint32_t copies_done_;
-  std::uint32_t host_recency_;  // As in the ArbiterState.
-  bool is_quiet_;
-  std::uint64_t word_ = 0;          // This lane's word of the doorbell.
-  std::uint64_t latest_known_ = 0;  // The greatest value of that word which is not news.
+  std::uint32_t copies_done_ = 0;  // This is a copy of the count in shared memory.
 };
 
 }  // namespace perch::detail

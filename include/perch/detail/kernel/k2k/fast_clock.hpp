@@ -27,25 +27,37 @@ class FastClock {
     state.now = now;
   }
 
-  // One of these two reads the clock before each round of polling. This follows a round that found nothing.
-  [[nodiscard]] PERCH_DEVICE bool is_due_while_idle(bool ignores_idle_time = false) {
-    now_ = static_cast<std::uint32_t>(thread_.ticks());
-    return has_passed(ignores_idle_time ? busy_until_ : due_at_);
+  // A deadline is never as much as 2²⁴ ticks ahead, so one that seems to be is in the past.
+  [[nodiscard]] static constexpr bool has_passed(std::uint32_t now, std::uint32_t time) {
+    return time - now - 1 >= 1U << 24U;
   }
-  // This follows a batch, which had that many messages from links. The Arbiter is then due after `idle_ticks`
-  // with no message.
-  [[nodiscard]] PERCH_DEVICE bool is_due_after(std::uint32_t handled, std::uint64_t idle_ticks) {
-    const std::uint32_t before = now_;
+
+  [[nodiscard]] PERCH_DEVICE std::uint32_t now() const { return now_; }
+  [[nodiscard]] PERCH_DEVICE std::uint32_t busy_until() const { return busy_until_; }
+
+  // Reads the clock before a round of polling.
+  [[nodiscard]] PERCH_DEVICE bool is_due(bool ignores_idle_time = false) {
     now_ = static_cast<std::uint32_t>(thread_.ticks());
+    return has_passed(now_, busy_until_) || (!ignores_idle_time && has_passed(now_, due_at_));
+  }
+  // Does the same after a batch that had that many messages from links.
+  [[nodiscard]] PERCH_DEVICE bool is_due_after(std::uint32_t handled) {
+    const std::uint32_t began_at = now_;
+    now_ = static_cast<std::uint32_t>(thread_.ticks());
+    count_batch(handled, began_at, now_, k2k_.params().publish_ticks);
+    return has_passed(now_, busy_until_);
+  }
+
+  // The Arbiter is due once `idle_ticks` have passed since the end of the batch with no other.
+  PERCH_DEVICE void count_batch(std::uint32_t handled, std::uint32_t began_at, std::uint32_t ended_at,
+                                std::uint64_t idle_ticks) {
     has_run_batch_ = true;
     handled_ += handled;
     empty_polls_ = 0;
-    last_batch_ = now_ - before;
-    idle_since_ = now_;
-    due_at_ = now_ + static_cast<std::uint32_t>(idle_ticks);
-    return has_passed(busy_until_);
+    last_batch_ = ended_at - began_at;
+    idle_since_ = ended_at;
+    due_at_ = ended_at + static_cast<std::uint32_t>(idle_ticks);
   }
-
   PERCH_DEVICE void count_empty_polls(std::uint32_t endpoints) { empty_polls_ += endpoints; }
 
   // Returns the ticks since the clock was last read.
@@ -78,11 +90,6 @@ class FastClock {
     state.idle_since = end;
     state.idle_until = end + idle_ticks;
     state.empty_polls = 0;
-  }
-
-  // A deadline is never as much as 2²⁴ ticks ahead, so one that seems to be is in the past.
-  [[nodiscard]] PERCH_DEVICE bool has_passed(std::uint32_t time) const {
-    return time - now_ - 1 >= 1U << 24U;
   }
 
   const LaunchContext& thread_;

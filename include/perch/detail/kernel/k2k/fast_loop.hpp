@@ -6,14 +6,15 @@
 // packets, one in each lane, and makes a link hot when that word arrives. The loop ends if several links have
 // messages, because a round handles those together, or if the Arbiter has to run.
 //
+// Whatever stays in registers is kept across the handler, which may have only 64. So all that a run of
+// messages on the hot link does not need is in shared memory.
+//
 // Invariants
-//  1. The other warps wait at the barrier before the handler. They read nothing but RxSlot 0 and the
-//  handler's own state until the loop has ended, so the first warp may change the credit between messages.
-//  2. A link goes before the host after each of the host's messages. The host goes first when the loop
-//  prepares after a link's message.
+//  1. The first warp changes the credit, the endpoints and RxSlot 0 only while the other warps wait at the
+//     barrier before the handler.
+//  2. The links are polled first after each of the host's messages, and the host first when the loop prepares
+//     after a link's message. So a busy source starves no other.
 #pragma once
-
-#include <utility>
 
 #include "perch/detail/kernel/k2k/doorbell_watcher.hpp"
 #include "perch/detail/kernel/k2k/fast_clock.hpp"
@@ -47,26 +48,29 @@ class FastLoop {
     return (method == Doorbell::Method::None ? 1 : 3) * k2k.params().publish_ticks;
   }
 
-  // `start` is the first rx endpoint to watch. A barrier must come before this.
-  PERCH_DEVICE FastLoop(const Block<Handler>& block, std::uint32_t rank, std::uint32_t start,
-                        RingCursor cursor)
+  // One thread calls this before the barrier that precedes the loop. `start` is the first rx endpoint to
+  // watch.
+  PERCH_DEVICE static void begin(const Block<Handler>& block, std::uint32_t start, RingCursor cursor) {
+    block.fast_loop().start = start;
+    Doorbell::begin_loop(block, cursor);
+  }
+
+  PERCH_DEVICE FastLoop(const Block<Handler>& block, std::uint32_t rank)
       : block_(block),
         thread_(block.thread),
         k2k_(block.k2k),
         rank_(rank),
-        others_(block, rank, start),
+        others_(block, rank),
         poller_(block, rank & ((1U << Slot::layout(k2k_).log2_lanes) - 1), block.fast_loop().hot, true),
-        doorbell_(block, rank, cursor),
-        forward_(thread_, k2k_, block.fast_loop(), rank),
-        clock_(thread_, k2k_) {}
+        doorbell_(block, rank),
+        forward_(thread_, k2k_, block.fast_loop(), rank) {}
 
-  // This ends with a barrier. The FastLoopShared then has the next values of `start` and `cursor`.
+  // When this returns, the FastLoopShared has the next values of `start` and `cursor`.
   PERCH_DEVICE void run(SendCounters<Traits::scope>& send_counters) {
     const bool is_first_warp = uniform(thread_, rank_) == 0;
     StallRetraction stall(block_, rank_);
-    thread_.sync_block();
     for (Source source = Source::None;;) {
-      if (is_first_warp) source = await_message(finish(source));
+      if (is_first_warp) source = await_message(source);
       thread_.sync_block();
       const std::uint32_t type = slot().type();
       if (type == end_of_loop) break;
@@ -76,102 +80,134 @@ class FastLoop {
       if (prepares_forward && is_first_warp) forward_.template flush<Slot::is_ordered>();
       thread_.sync_block();
     }
-    if (rank_ == 0) save();
-    thread_.sync_block();
+    if (rank_ == 0) shared().hot = poller_.rx();
   }
 
  private:
-  enum class Source : std::uint32_t { None, Link, Host };
-  // What comes before the next poll.
-  enum class Step : std::uint32_t { Poll, Prepare, PrepareFirst, End };
+  enum class Source : std::uint32_t { None, Link, Host };  // NOLINT(performance-enum-size)
+  using Heard = typename Doorbell::Heard;
 
   static constexpr std::uint32_t end_of_loop = wire::max_types + 1;  // No message has this type.
   // Preparing takes longer than a hop, so a run of messages on one link does so only after this many.
-  static constexpr std::int32_t messages_per_preparation = 32;
+  static constexpr std::uint32_t messages_per_preparation = 32;
 
-  // Finishes the last message, if there was one.
-  [[nodiscard]] PERCH_DEVICE Step finish(Source last) {
-    if (last == Source::Link) {
-      poller_.finish({rank_, thread_.lane_count()});
-      thread_.sync_warp();
-      const bool is_due = clock_.is_due_after(1, idle_ticks_);
-      // These are bitwise, so that their loads overlap and nothing branches before the vote.
-      const bool must_prepare =
-          (--unprepared_left_ <= 0) | (k2k_.shared().credit < cost) | others_.has_changed();
-      if (!thread_.warp_any(is_due | must_prepare | (prepares_forward && forward_.has_changed()))) [[likely]]
-        return Step::Poll;
-      doorbell_.note_link_message();
-      if (thread_.warp_any(is_due)) return Step::End;
-      if (!thread_.warp_any(must_prepare)) {
-        forward_.prepare();
-        return Step::Poll;
-      }
-    } else if (last == Source::Host) {
-      doorbell_.finish(slot());
-      thread_.sync_warp();
-      if (thread_.warp_any(clock_.is_due_after(0, idle_ticks_))) return Step::End;
-    } else {
-      return Step::PrepareFirst;
-    }
-    // A busy source must keep neither the window from reaching the other links, nor the host waiting.
-    others_.slide();
-    must_hear_host_ = last == Source::Link;
-    return Step::Prepare;
-  }
+  // Why the first warp has left the path from one message to the next.
+  // NOLINTNEXTLINE(performance-enum-size)
+  enum class Event : std::uint32_t {
+    None,
+    Entered,
+    HostMessage,
+    LinkMessage,
+    DoorbellReady,
+    OtherLinks,
+    NoMessage
+  };
 
-  // Returns None to end the loop.
+  // Finishes the last message, if there was one, and waits for the next. It returns None to end the loop. The
+  // slow cases come first, so that a message on the hot link takes no branch on its way to the handler.
   // NOLINTNEXTLINE(readability-function-cognitive-complexity)
-  [[nodiscard]] PERCH_DEVICE Source await_message(Step step) {
-    for (;; step = Step::Prepare) {
-      if (step != Step::Poll) {
-        if (step == Step::End || !prepare(step == Step::PrepareFirst)) return end();
-        if (std::exchange(must_hear_host_, false) && doorbell_.has_news()) return take_from_host();
+  [[nodiscard]] PERCH_DEVICE Source await_message(Source last) {
+    const std::uint32_t began_at = now_;
+    std::uint32_t watchers = 0;
+    std::uint32_t polls_left = k2k_.params().polls;
+    for (Event event = finish(last);;) {
+      if (event != Event::None) [[unlikely]] {
+        if (event != Event::DoorbellReady) {
+          if (!account(event, began_at) || !choose_link(event, watchers) || !has_credit_after_refresh())
+            return end();
+          polls_left = prepare();
+        }
+        // A link that always has a message must not keep the host waiting.
+        if (event == Event::DoorbellReady || event == Event::LinkMessage) {
+          if (const Heard heard = doorbell_.listen(slot(), polls_left); heard != Heard::Nothing)
+            return heard == Heard::Packet ? Source::Host : end();
+        }
       }
 
-      // The loads of one poll are in flight together, and one vote separates them from the handler.
+      // The loads of one poll are in flight together.
       const auto target = poller_.prepare();
-      std::uint32_t watchers = 0;
-      bool has_pair = false;
       WordPair pair = wire::Payload12{}.pair(target.flag ^ 1U);
-      std::uint32_t left = polls_;
+      bool has_packet = false;
+      bool has_other = false;
       do {
         if (others_.is_hot_link_live()) pair = backend::load_pair(target.from);
         const bool has_word = others_.poll();
-        const bool is_doorbell_ready = doorbell_.is_ready();
-        has_pair = target.accept(pair);
-        if (thread_.warp_all(has_pair && !has_word)) [[likely]]
-          return take_from_link();
-        if (thread_.warp_any(has_word | is_doorbell_ready)) {
-          watchers = static_cast<std::uint32_t>(thread_.ballot(has_word));
-          if (watchers != 0) break;
-          if (doorbell_.has_news()) return take_from_host();
-        }
-      } while (--left > 0);
-
-      if (backend::count_bits(watchers) > 1 || thread_.warp_all(has_pair)) return end();
-      thread_.sync_warp();
-      if (watchers != 0)
-        poller_.move_to(others_.link_of(backend::lowest_bit(watchers)), true);
-      else
-        clock_.count_empty_polls(others_.slide());
+        const bool is_ready = doorbell_.is_ready();
+        has_packet = thread_.warp_all(target.accept(pair));
+        watchers = static_cast<std::uint32_t>(thread_.ballot(has_word));
+        has_other = thread_.warp_any(has_word | is_ready);
+      } while (--polls_left > 0 && !has_packet && !has_other);
+      if (has_packet && watchers == 0) [[likely]]
+        return take_from_link();
+      // If the hot link has a message too, this counts as one more watcher.
+      if (has_packet) watchers = ~0U;
+      event = watchers != 0 ? Event::OtherLinks : polls_left > 0 ? Event::DoorbellReady : Event::NoMessage;
     }
   }
 
-  // Returns false if the Arbiter must run. The loop polls once even if the block has been idle for long, or
-  // it would never start on a backend whose idle blocks sleep.
-  [[nodiscard]] PERCH_DEVICE bool prepare(bool is_first) {
-    if (!has_credit_after_refresh() || thread_.warp_any(clock_.is_due_while_idle(is_first))) return false;
+  [[nodiscard]] PERCH_DEVICE Event finish(Source last) {
+    if (last == Source::None) return Event::Entered;
+    if (last == Source::Host) {
+      doorbell_.finish(slot());
+      now_ = static_cast<std::uint32_t>(thread_.ticks());
+      return Event::HostMessage;
+    }
+    poller_.finish({rank_, thread_.lane_count()});
+    thread_.sync_warp();
+    now_ = static_cast<std::uint32_t>(thread_.ticks());
+    // These are bitwise, so that their loads overlap and nothing branches before the vote.
+    const bool must_prepare = FastClock::has_passed(now_, busy_until_) |
+                              (++unaccounted_ >= most_unaccounted_) | (k2k_.shared().credit < cost) |
+                              others_.has_changed();
+    if (!thread_.warp_any(must_prepare | (prepares_forward && forward_.has_changed()))) [[likely]]
+      return Event::None;
+    if (thread_.warp_any(must_prepare)) return Event::LinkMessage;
+    forward_.prepare();
+    return Event::None;
+  }
+
+  // Adds the messages and the empty polls since the last call to the ArbiterState. It returns false if the
+  // Arbiter is due. The loop polls once even if the block has been idle for long, or it would never start on
+  // a backend whose idle blocks sleep.
+  [[nodiscard]] PERCH_DEVICE bool account(Event event, std::uint32_t began_at) {
+    thread_.sync_warp();
+    FastClock clock(thread_, k2k_);
+    if (event == Event::HostMessage || unaccounted_ > 0)
+      clock.count_batch(unaccounted_, began_at, now_, idle_ticks(k2k_, doorbell_.method()));
+    if (event == Event::NoMessage) clock.count_empty_polls(others_.window().size);
+    const bool is_due = clock.is_due(event == Event::Entered);
+    now_ = clock.now();
+    busy_until_ = clock.busy_until();
+    thread_.sync_warp();
+    if (rank_ == 0) {
+      clock.flush();
+      if (unaccounted_ > 0) doorbell_.note_link_message();
+    }
+    unaccounted_ = 0;
+    return !thread_.warp_any(is_due);
+  }
+
+  // Makes another link hot, or slides the window. It returns false if several links have messages.
+  [[nodiscard]] PERCH_DEVICE bool choose_link(Event event, std::uint32_t watchers) {
+    if (event == Event::OtherLinks) {
+      if (backend::count_bits(watchers) > 1) return false;
+      poller_.move_to(others_.link_of(backend::lowest_bit(watchers)), true);
+    } else if (event != Event::Entered && rank_ == 0) {
+      others_.slide();
+    }
+    thread_.sync_warp();
+    return true;
+  }
+
+  // Works out every address, and returns how many polls may follow before the clock is read again.
+  [[nodiscard]] PERCH_DEVICE std::uint32_t prepare() {
     others_.prepare(poller_.rx(), poller_.position());
     if constexpr (prepares_forward) forward_.prepare();
     doorbell_.prepare();
-    idle_ticks_ = static_cast<std::uint32_t>(idle_ticks(k2k_, doorbell_.method()));
-    unprepared_left_ = others_.slides() || doorbell_.expects_host() ? 1 : messages_per_preparation;
-    // A window that slides does so at each poll, and a load across the bus takes as long as several polls.
-    const std::uint32_t polls = k2k_.params().polls;
-    polls_ = uniform(thread_, others_.slides()                               ? 1
-                              : doorbell_.method() == Doorbell::Method::Load ? polls / 8 + 1
-                                                                             : polls);
-    return true;
+    // A window that slides does so after each message, and after two polls, of which one hears the host.
+    const bool slides = thread_.warp_any(others_.slides());
+    most_unaccounted_ = slides || doorbell_.expects_host() ? 1 : messages_per_preparation;
+    return slides ? 2 : k2k_.params().polls;
   }
 
   // The other warps learn of the end from the word that they read anyway, so a message costs no further
@@ -182,7 +218,6 @@ class FastLoop {
     return Source::None;
   }
 
-  [[nodiscard]] PERCH_DEVICE Source take_from_host() { return doorbell_.take(slot()) ? Source::Host : end(); }
   [[nodiscard]] PERCH_DEVICE Source take_from_link() const {
     poller_.acquire();
     return Source::Link;
@@ -203,13 +238,6 @@ class FastLoop {
     return true;
   }
 
-  PERCH_DEVICE void save() const {
-    clock_.flush();
-    doorbell_.save();
-    shared().hot = poller_.rx();
-    shared().start = others_.start();
-  }
-
   [[nodiscard]] PERCH_DEVICE wire::FastLoopShared& shared() const { return block_.fast_loop(); }
   [[nodiscard]] PERCH_DEVICE Slot slot() const { return {k2k_, 0}; }
 
@@ -221,11 +249,11 @@ class FastLoop {
   LinkPoller<Handler> poller_;  // If the warp has lanes to spare, they repeat this poller's loads.
   Doorbell doorbell_;
   PreparedForward forward_;
-  FastClock clock_;
-  std::uint32_t polls_ = 0;  // The loop prepares again, and so reads the clock, after this many empty polls.
-  std::int32_t unprepared_left_ = 0;  // It also does after this many messages.
-  std::uint32_t idle_ticks_ = 0;
-  bool must_hear_host_ = false;
+  // These are the low halves of the time of the last clock read, and of `ArbiterState::busy_until`.
+  std::uint32_t now_ = 0;
+  std::uint32_t busy_until_ = 0;
+  std::uint32_t unaccounted_ = 0;  // The links' messages since the last `account`.
+  std::uint32_t most_unaccounted_ = 0;
 };
 
 }  // namespace perch::detail

@@ -12,25 +12,21 @@ namespace perch::detail {
 template <class Handler>
 class LinkWatcher {
  public:
-  PERCH_DEVICE LinkWatcher(const Block<Handler>& block, std::uint32_t lane, std::uint32_t start)
-      : k2k_(block.k2k),
-        lane_(lane),
-        window_(k2k_, least(block.thread.lane_count(), wire::max_pollers)),
-        start_(start) {}
+  PERCH_DEVICE LinkWatcher(const Block<Handler>& block, std::uint32_t lane)
+      : block_(block), k2k_(block.k2k), lane_(lane) {}
 
-  [[nodiscard]] PERCH_DEVICE std::uint32_t start() const { return start_; }
+  [[nodiscard]] PERCH_DEVICE PollWindow window() const {
+    return {k2k_, least(block_.thread.lane_count(), wire::max_pollers)};
+  }
   [[nodiscard]] PERCH_DEVICE std::uint32_t link_of(std::uint32_t lane) const {
-    return window_.after(start_, lane);
+    return window().after(block_.fast_loop().start, lane);
   }
-  [[nodiscard]] PERCH_DEVICE bool slides() const { return window_.size < window_.endpoints; }
-  // Moves the window on, and returns how many links it held.
-  PERCH_DEVICE std::uint32_t slide() {
-    start_ = window_.after(start_, window_.size);
-    return window_.size;
-  }
+  [[nodiscard]] PERCH_DEVICE bool slides() const { return window().size < window().endpoints; }
+  // One lane calls this, between two warp barriers.
+  PERCH_DEVICE void slide() const { block_.fast_loop().start = link_of(window().size); }
 
   PERCH_DEVICE void prepare(std::uint32_t hot, std::uint32_t hot_position) {
-    const bool is_used = lane_ < window_.size;
+    const bool is_used = lane_ < window().size;
     const std::uint32_t rx = is_used ? link_of(lane_) : wire::self_link;
     const wire::Endpoint& link = k2k_.rx()[rx];
     const wire::RingShape ring = RxSlotView<Handler>::ring_shape(k2k_);
@@ -56,10 +52,9 @@ class LinkWatcher {
   }
 
  private:
+  const Block<Handler>& block_;
   K2kView k2k_;
   std::uint32_t lane_;
-  PollWindow window_;
-  std::uint32_t start_;
   std::uint64_t* word_ = nullptr;
   std::uint32_t flag_ = 0;
   bool is_watching_ = false;

@@ -7,8 +7,8 @@
 //
 // Invariants
 //  1. The block handles one message between a check of `has_changed` and `flush`, and that may send only
-//  once. So a forward
-//     that is within the quota is the only user of the tx endpoint, and needs no atomic to claim its slot.
+//     once. So a forward that is within the quota is the only user of the tx endpoint, and needs no atomic to
+//     claim its slot.
 //  2. The leader is the warp's first lane.
 #pragma once
 

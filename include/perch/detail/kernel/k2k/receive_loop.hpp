@@ -56,8 +56,9 @@ class ReceiveLoop {
     for (wire::Decision decision{0, shared().decision.next_start, shared().decision.next_start, 0, {}};;) {
       thread_.sync_block();
       if (run_rounds(decision, streak)) {
+        if (rank_ == 0) FastLoop<Handler>::begin(block_, decision.start, cursor);
         thread_.sync_block();
-        FastLoop<Handler>(block_, rank_, decision.start, cursor).run(send_counters_);
+        FastLoop<Handler>(block_, rank_).run(send_counters_);
         const wire::FastLoopShared& left = block_.fast_loop();
         cursor = {left.next_host_message, left.next_host_slot};
         decision.start = decision.next_start = left.start;
@@ -129,9 +130,8 @@ class ReceiveLoop {
         streak = {taken, taken.bits == streak.pollers.bits, true, 0};
         if (rank_ == 0) shared().arbiter.host_recency = 0;
       }
-      const bool is_due = first_poller == 0 &&
-                          (taken.is_empty() ? clock.is_due_while_idle()
-                                            : clock.is_due_after(taken.count(), k2k_.params().publish_ticks));
+      const bool is_due =
+          first_poller == 0 && (taken.is_empty() ? clock.is_due() : clock.is_due_after(taken.count()));
       if (next_start != decision.start) {
         thread_.sync_block();
         poller.move_to(window.after(next_start, index), index < window.size);
