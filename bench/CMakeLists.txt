@@ -1,9 +1,14 @@
-# Builds perch-bench-mpi and perch-bench.
+# Builds perch-bench-mpi, perch-bench-reference and perch-bench.
 if(TARGET perch::mpi)
   find_package(fmt REQUIRED)
   add_executable(perch-bench-mpi bridge.cpp)
   target_include_directories(perch-bench-mpi PRIVATE ${PROJECT_SOURCE_DIR})
   target_link_libraries(perch-bench-mpi PRIVATE perch::mpi fmt::fmt)
+endif()
+
+if(PERCH_BACKEND STREQUAL kokkos)
+  add_executable(perch-bench-reference)
+  perch_kernel_sources(perch-bench-reference reference_loops.cpp)
 endif()
 
 # The other baselines are raw CUDA, so those benchmarks exist only where kernels are compiled by nvcc.
@@ -20,6 +25,7 @@ find_package(benchmark REQUIRED)
 add_executable(perch-bench main.cpp ceiling.cpp)
 perch_kernel_sources(perch-bench alloc.cu costs.cpp grid_sync.cu k2k.cu launch.cu lstm.cu round_trip.cu scheduler.cu
                      sharing.cu stream.cu wave.cu)
+perch_kernel_sources(perch-bench loops.cu)
 target_include_directories(perch-bench PRIVATE ${PROJECT_SOURCE_DIR})
 set(examples perch-lstm perch-select perch-uts perch-wave)
 target_link_libraries(perch-bench PRIVATE benchmark::benchmark ${examples})

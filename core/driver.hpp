@@ -42,6 +42,8 @@ struct Properties {
   bool events_outlive_streams = true;
   // If this is false, a cooperative grid may use multiprocessors that its stream does not have.
   bool confines_cooperative_grids = true;
+  // Loops and reductions are faster as serial launches. This needs the backend's `has_serial_loops`.
+  bool prefers_serial_loops = false;
 };
 
 [[nodiscard]] std::string_view name();
@@ -132,6 +134,8 @@ struct Launch {
   std::string_view name;
   bool resident = false;  // The blocks run until told to leave, so none can wait for another to end.
   bool cooperative = false;
+  // Each block is one thread that never waits: it uses no barrier or warp operation, and does not spin.
+  bool serial = false;
 };
 void launch(Stream& stream, const Launch& launch);
 // Whether this thread may try a launch although it may be in a stream's host callback, where vendors permit

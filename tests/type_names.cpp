@@ -4,6 +4,7 @@
 #include <iostream>
 #include <perch/detail/meta/declarations.hpp>
 #include <perch/detail/meta/type_name.hpp>
+#include <perch/stream.hpp>
 
 namespace outer {
 struct Named {};
@@ -31,9 +32,25 @@ bool is_called(std::string_view name) {
   return found == name;
 }
 
+// The host lays out a kernel's argument, and the device reads it. Each compiler makes these checks.
+template <class Lambda>
+void check_lambda(const Lambda& /*lambda*/) {
+  using Argument = perch::detail::Argument<Lambda, perch::detail::LoopParams>;
+  static_assert(perch::detail::check_loop_body<1, Lambda>() && !perch::detail::HasTraits<Lambda>);
+  static_assert(alignof(Lambda) == 8 &&
+                sizeof(Argument) == sizeof(Lambda) + sizeof(perch::detail::LoopParams));
+  static_assert(sizeof(Lambda) == 24);
+}
+static_assert(!perch::detail::backend::has_placeholder<WithTraits>);
+
+void check_lambdas(double* out, char small, double wide) {
+  check_lambda([=] PERCH_DEVICE(std::uint64_t i) { out[i] = small + wide; });
+}
+
 }  // namespace
 
 int main() {
+  check_lambdas(nullptr, 0, 0);
   const bool are_right = is_called<float>("float") && is_called<outer::Named>("outer::Named") &&
                          is_called<outer::Hidden>("outer::{anonymous}::Hidden") &&
                          is_called<outer::Box<outer::Hidden>>("outer::Box<outer::{anonymous}::Hidden>");

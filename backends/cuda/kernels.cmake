@@ -1,7 +1,8 @@
 # Sets up what cuda and hip-nvidia share: nvcc for kernels, CUDA's device primitives, and NVTX ranges.
 target_sources(perch PRIVATE ${CMAKE_CURRENT_LIST_DIR}/ranges.cpp)
 target_include_directories(perch PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_LIST_DIR}/include>)
-target_compile_options(perch PUBLIC $<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>)
+target_compile_options(perch PUBLIC $<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>
+                                    $<$<COMPILE_LANGUAGE:CUDA>:--extended-lambda>)
 if(CMAKE_CUDA20_STANDARD_COMPILE_OPTION)
   target_compile_features(perch PUBLIC cuda_std_20)
 else()

@@ -95,6 +95,10 @@ void Block::run(Dim3 index) {
 // ---- The scheduler ----
 
 void Block::schedule() {
+  if (!grid_.needs_fibers) {
+    thread_ = threads_.data();
+    return run_body();
+  }
   while (live_threads_ > 0 && !machine_.is_lost()) {
     progressed_ = false;
     const std::uint64_t version = cooperative_ != nullptr ? cooperative_->deadlocks.version() : 0;
@@ -136,17 +140,21 @@ void Block::resume(Thread& thread) {
   if (thread_->ended) thread_->fiber.reset();
 }
 
+void Block::run_body() {
+  try {
+    grid_.body(reinterpret_cast<const std::byte*>(grid_.argument.data()));
+  } catch (const Aborted&) {  // NOLINT(bugprone-empty-catch): the fault has been reported.
+  } catch (const std::exception& error) {
+    report(*thread_, concat("it threw an exception, which device code cannot: ", error.what()));
+  }
+}
+
 // A thread that ends passes its fiber to the next lane if that lane has not started, so a warp that never
 // waits needs only one fiber.
 void Block::fiber_body() {
   for (;;) {
     thread_->spin.clear();
-    try {
-      grid_.body(reinterpret_cast<const std::byte*>(grid_.argument.data()));
-    } catch (const Aborted&) {  // NOLINT(bugprone-empty-catch): the fault has been reported.
-    } catch (const std::exception& error) {
-      report(*thread_, concat("it threw an exception, which device code cannot: ", error.what()));
-    }
+    run_body();
     Warp& warp = warp_of(*thread_);
     thread_->ended = progressed_ = true;
     warp.ready &= ~bit_of(*thread_);
@@ -283,7 +291,7 @@ void Block::release_warp(Warp& warp) {
 }
 
 void Block::observe_atomic(const void* word, std::uint64_t found, bool changed) {
-  if (thread_->polled_slot) return;
+  if (thread_->polled_slot || !grid_.needs_fibers) return;
   if (changed) {
     check_for_starvation(word);
     thread_->spin.clear();

@@ -26,6 +26,7 @@ struct Grid {
   bool resident;
   bool cooperative;
   int device = 0;
+  bool needs_fibers = true;  // This is false for a serial launch.
   std::uint64_t serial = 0;  // It gives each run a different shuffled schedule.
 };
 
@@ -118,6 +119,7 @@ class Block : Noncopyable {
   [[nodiscard]] Thread* next_lane(Warp& warp);
   void resume(Thread& thread);
   void fiber_body();
+  void run_body();
   void suspend();
   void yield();
   void back_off(std::uint64_t version);

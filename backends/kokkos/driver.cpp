@@ -155,7 +155,9 @@ Properties open(int /*device*/) {
       .shares_host_cores = true,
       .overstates_occupancy = profile.has_cooperative_queue,
       .events_outlive_streams = profile.events_outlive_streams,
-      .confines_cooperative_grids = !profile.has_cooperative_queue};
+      .confines_cooperative_grids = !profile.has_cooperative_queue,
+      // A shuffled schedule looks for bugs, so it runs loops with the blocks and threads that a GPU has.
+      .prefers_serial_loops = !Machine::get().seed};
 }
 
 bool was_reset(int /*device*/) noexcept { return Machine::get().was_reset; }

@@ -85,7 +85,8 @@ Grid grid_of(int device, const driver::Launch& launch) {
   std::memcpy(argument.data(), launch.argument, entry.argument_bytes);
   const auto body = reinterpret_cast<decltype(Grid::body)>(entry.function);
   const std::string name(launch.name);
-  return {body, std::move(argument), launch.config, name, launch.resident, launch.cooperative, device};
+  return {body,   std::move(argument), launch.config, name, launch.resident, launch.cooperative,
+          device, !launch.serial};
 }
 
 // Kokkos dispatches only the blocks that may run one after another. From version 4 it would also hold its

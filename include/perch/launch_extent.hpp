@@ -16,6 +16,7 @@ namespace perch {
 namespace detail {
 
 struct GridStrideParams;
+struct LoopParams;
 
 [[noreturn]] void refuse_extent(const char* operation, std::uint64_t operand, const char* why);
 
@@ -81,6 +82,7 @@ class LaunchExtent {
 
  private:
   friend struct detail::GridStrideParams;
+  friend struct detail::LoopParams;
 
   // None of these ever turns a smaller count into a larger result, so `max` bounds every live value.
   enum class Operation : std::uint8_t { DivFloor, DivCeil, Times, Plus, AtMost };

@@ -15,6 +15,7 @@
 #include "perch/detail/abi/launch.hpp"
 #include "perch/device.hpp"
 #include "perch/graph.hpp"
+#include "perch/index_range.hpp"
 #include "perch/launch_config.hpp"
 #include "perch/launch_extent.hpp"
 
@@ -102,8 +103,9 @@ class Stream {
   [[nodiscard]] NativeStream native() const;
 
   /// Runs `body(context)` on every thread of the grid, where `context` is a `LaunchContext&`. The body is
-  /// copied during this call, so it must be trivially copyable and at most 3,840 bytes. If the device or the
-  /// kernel cannot take the config, this call throws.
+  /// a function object, or a lambda `[=] PERCH_DEVICE(perch::LaunchContext& ctx) {}`. It is copied during
+  /// this call, so it must be trivially copyable and at most 3,840 bytes. If the device or the kernel cannot
+  /// take the config, this call throws.
   template <class Body>
   void launch(const LaunchConfig& config, const Body& body) {
     detail::Argument<Body, detail::LaunchParams> argument{body, {}};
@@ -132,6 +134,42 @@ class Stream {
   void launch_cooperative(const LaunchConfig& config, const Body& body) {
     detail::Argument<Body, detail::CooperativeParams> argument{body, {}};
     launch_cooperative(config, detail::CooperativeEntry<Body>::get(), bytes_of(argument), argument.params);
+  }
+
+  /// Calls `body(x)`, `body(x, y)` or `body(x, y, z)` once for each index of `range`, which is an IndexRange,
+  /// a count or a LaunchExtent. The indices are `std::uint64_t`, and the body is copied as for `launch`. The
+  /// calls run in any order, so none may wait for another. Throws `Status::InvalidArgument` for a range that
+  /// has a negative bound, starts past its end, or has 2⁶³ indices or more.
+  template <detail::RangeOrEnd Range, class Body>
+  void parallel_for(const Range& range, const Body& body) {
+    const auto indices = IndexRange(range);
+    detail::Argument<Body, detail::LoopParams> argument{body, {indices.range_}};
+    launch_loop(detail::LoopEntry<decltype(indices)::rank, Body>::get(), bytes_of(argument), argument.params);
+  }
+
+  /// Combines what `body` returns for each index of `range`, as `parallel_for` calls it, and stores that in
+  /// `*result`, which the device must be able to write. `combine` is associative and commutative, and
+  /// `identity` is the value that it ignores, which is also the result for an empty range. A value has at
+  /// most 32 bytes. The same call on the same device gives the same bits every time.
+  template <detail::RangeOrEnd Range, class T, class Combine, class Body>
+  void parallel_reduce(const Range& range, T* result, const std::type_identity_t<T>& identity,
+                       const Combine& combine, const Body& body) {
+    const auto indices = IndexRange(range);
+    detail::Argument<detail::Reduction<T, Combine, Body>, detail::LoopParams> argument{
+        {body, combine, identity, result}, {indices.range_}};
+    launch_reduction(detail::ReductionEntry<decltype(indices)::rank, T, Combine, Body>::get(),
+                     bytes_of(argument), argument.params, result != nullptr);
+  }
+  /// Does the same, waits for the stream as `synchronize` does, and returns the result. Throws
+  /// `Status::InvalidState` if the stream is recording a Graph or is being captured.
+  template <detail::RangeOrEnd Range, class T, class Combine, class Body>
+  [[nodiscard]] T parallel_reduce(const Range& range, const T& identity, const Combine& combine,
+                                  const Body& body) {
+    const std::shared_ptr<std::byte> memory = memory_for_result();
+    T* const result = reinterpret_cast<T*>(memory.get());
+    parallel_reduce(range, result, identity, combine, body);
+    synchronize();
+    return *result;
   }
 
   /// Enqueues a graph's launches and copies. The stream must be on the graph's device, and must not be
@@ -173,12 +211,6 @@ class Stream {
 
   template <class Body, class Params>
   static const std::byte* bytes_of(const detail::Argument<Body, Params>& argument) {
-    static_assert(std::is_trivially_copyable_v<Body>,
-                  "perch: a kernel is copied to the device, so it must be trivially copyable");
-    static_assert(sizeof(Body) <= detail::max_body_bytes,
-                  "perch: a kernel object is at most 3,840 bytes; pass a pointer");
-    static_assert(alignof(Body) <= detail::max_argument_alignment,
-                  "perch: a kernel object is aligned to at most 64 bytes");
     return reinterpret_cast<const std::byte*>(&argument);
   }
 
@@ -187,6 +219,11 @@ class Stream {
   // `params` is the part of `argument` that the library fills in.
   void launch_cooperative(LaunchConfig config, detail::Entry& entry, const std::byte* argument,
                           detail::CooperativeParams& params);
+  void launch_loop(detail::Entry& entry, const std::byte* argument, detail::LoopParams& params);
+  void launch_reduction(detail::Entry& entry, const std::byte* argument, detail::LoopParams& params,
+                        bool has_result);
+  // Returns host memory to which a reduction can write its result.
+  [[nodiscard]] std::shared_ptr<std::byte> memory_for_result();
   void copy_bytes(std::span<const std::byte> from, std::span<std::byte> to);
   [[nodiscard]] detail::StreamState& state() const;
 
@@ -198,4 +235,5 @@ class Stream {
 
 #if PERCH_COMPILING_KERNELS
 #include "perch/detail/kernel/launch/entries.hpp"
+#include "perch/detail/kernel/launch/loops.hpp"
 #endif

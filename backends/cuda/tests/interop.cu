@@ -1,5 +1,6 @@
 // Checks that Perch includes none of CUDA's slow headers, that a file may include them after Perch, and that
-// a kernel can use them, and inline PTX, beside Perch's own operations.
+// a kernel can use them, and inline PTX, beside Perch's own operations. CUB and Thrust work on Perch's
+// streams and buffers.
 #include <gtest/gtest.h>
 
 #include <perch/perch.hpp>
@@ -10,8 +11,11 @@
 #endif
 
 #include <cooperative_groups.h>
+#include <thrust/execution_policy.h>
+#include <thrust/reverse.h>
 
 #include <cub/block/block_radix_sort.cuh>
+#include <cub/device/device_scan.cuh>
 #include <cuda/atomic>
 
 namespace {
@@ -87,6 +91,36 @@ TEST(Cuda, AHandlerUsesCubAndInlinePtx) {
     ASSERT_EQ(sorted, keys);
   }
   EXPECT_EQ(kernel.call(0x0000'0F01U), 0x80F0'0000U);
+}
+
+// nvcc adds a pointer to a lambda that the host can call too. Both of its compilers check that they see it.
+void store_indices(perch::Stream& stream, std::uint64_t count, std::uint32_t* out) {
+  const auto store = [=] PERCH_HOST_DEVICE(std::uint64_t i) { out[i] = static_cast<std::uint32_t>(i); };
+#ifdef __NVCC__
+  static_assert(sizeof store == 2 * sizeof(void*));
+#endif
+  stream.parallel_for(count, store);
+}
+
+TEST(Cuda, CubAndThrustWorkOnPerchsStreamsAndBuffers) {
+  const perch::Device device;
+  perch::Stream stream(device);
+  constexpr int count = 5;
+  perch::DeviceBuffer<std::uint32_t> values(device, count);
+  store_indices(stream, count, values.data());
+
+  std::size_t bytes = 0;
+  ASSERT_EQ(cub::DeviceScan::InclusiveSum(nullptr, bytes, values.data(), values.data(), count), cudaSuccess);
+  perch::StreamBuffer<std::byte> storage(stream, bytes);
+  ASSERT_EQ(cub::DeviceScan::InclusiveSum(storage.data(), bytes, values.data(), values.data(), count,
+                                          stream.native()),
+            cudaSuccess);
+  thrust::reverse(thrust::cuda::par_nosync.on(stream.native()), values.data(), values.data() + count);
+
+  std::vector<std::uint32_t> found(count);
+  stream.copy(values, found);
+  stream.synchronize();
+  EXPECT_EQ(found, (std::vector<std::uint32_t>{10, 6, 3, 1, 0}));
 }
 
 }  // namespace

@@ -57,6 +57,10 @@ template <class Body>
 struct GridStrideEntry;
 template <class Body>
 struct CooperativeEntry;
+template <std::size_t Rank, class Body>
+struct LoopEntry;
+template <std::size_t Rank, class T, class Combine, class Body>
+struct ReductionEntry;
 template <class Handler>
 struct ResidentEntry;
 

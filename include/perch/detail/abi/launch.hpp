@@ -4,6 +4,7 @@
 
 #include "perch/detail/abi/channel_params.hpp"
 #include "perch/detail/abi/entry.hpp"
+#include "perch/index_range.hpp"
 #include "perch/launch_extent.hpp"
 
 namespace perch::detail {
@@ -47,10 +48,34 @@ struct CooperativeParams {
   ChannelParams channels{};
 };
 
+// The parameters of a loop or a reduction.
+struct LoopParams {
+  LoopRange range{};
+  ErrorSink error_sink{};
+  GridWorkspace* workspace = nullptr;  // Only a reduction of more than one block has one.
+  bool is_serial = false;              // See driver::Launch::serial.
+
+  [[nodiscard]] PERCH_DEVICE std::uint64_t live() const { return range.extent.live(); }
+  [[nodiscard]] constexpr std::uint64_t ceiling() const { return range.extent.bound_; }
+  [[nodiscard]] constexpr std::uint64_t end_at(std::uint64_t live) const {
+    return range.extent.derived_from(live);
+  }
+};
+
+// The user's part of a reduction's argument.
+template <class T, class Combine, class Body>
+struct Reduction {
+  Body body;
+  Combine combine;
+  T identity;
+  T* result;
+};
+
 inline constexpr std::size_t max_body_bytes = 3840;
 inline constexpr std::size_t max_argument_bytes = 4096;
 static_assert(max_body_bytes + sizeof(GridStrideParams) <= max_argument_bytes &&
-              max_body_bytes + sizeof(CooperativeParams) <= max_argument_bytes);
+              max_body_bytes + sizeof(CooperativeParams) <= max_argument_bytes &&
+              max_body_bytes + sizeof(LoopParams) <= max_argument_bytes);
 
 // The one argument of a kernel.
 template <class Body, class Params>

@@ -47,6 +47,8 @@ template <class Kernel, class User, class KernelArgument>
 struct EntryOf {  // NOLINT(bugprone-crtp-constructor-accessibility): it has only static members.
   using Argument = KernelArgument;
   static constexpr unsigned max_block_size = launch_bound_of<User>();
+  // The compiler leaves registers for this many blocks on a multiprocessor. Zero lets it choose.
+  static constexpr unsigned min_blocks = 1;
 
   static Entry& get() { return ModuleEntry<Kernel, User>::get(); }
 };

@@ -4,18 +4,26 @@
 
 #include "perch/backend/atomics.hpp"
 #include "perch/backend/macros.hpp"
+#include "perch/detail/meta/type_name.hpp"
 #include "perch/launch_config.hpp"
 
 namespace perch::detail::backend {
 
 // __grid_constant__ lets the kernel take its argument's address without copying it to local memory.
 template <class Kernel>
-__global__ void __launch_bounds__(Kernel::max_block_size, 1)
+__global__ void __launch_bounds__(Kernel::max_block_size, Kernel::min_blocks)
     perch_kernel(const __grid_constant__ typename Kernel::Argument argument) {
   Kernel::run(argument);
 }
 
 inline constexpr bool limits_threads_per_dim = false;
+inline constexpr bool has_serial_loops = false;
+
+// For the host's compiler, nvcc replaces a device lambda with a placeholder that has the same layout, but
+// another call operator and copy constructor. Only the name tells the two apart, because nvcc's own traits
+// are true of both.
+template <class T>
+inline constexpr bool has_placeholder = raw_type_name<T>().find("dl_wrapper_t<") != std::string_view::npos;
 
 __device__ inline Dim3 thread_idx() { return {threadIdx.x, threadIdx.y, threadIdx.z}; }
 __device__ inline Dim3 block_idx() { return {blockIdx.x, blockIdx.y, blockIdx.z}; }

@@ -21,6 +21,9 @@ __global__ void __launch_bounds__(Kernel::max_block_size)
 }
 
 inline constexpr bool limits_threads_per_dim = true;
+inline constexpr bool has_serial_loops = false;
+template <class T>
+inline constexpr bool has_placeholder = false;
 
 // NOLINTBEGIN(readability-static-accessed-through-instance)
 __device__ inline Dim3 thread_idx() { return {threadIdx.x, threadIdx.y, threadIdx.z}; }

@@ -21,6 +21,9 @@ void perch_kernel(const std::byte* argument) {
 }
 
 inline constexpr bool limits_threads_per_dim = true;
+inline constexpr bool has_serial_loops = true;
+template <class T>
+inline constexpr bool has_placeholder = false;
 
 Dim3 thread_idx();
 Dim3 block_idx();

@@ -4,6 +4,7 @@
 #include "perch/detail/abi/launch.hpp"
 #include "perch/detail/kernel/entry.hpp"
 #include "perch/detail/kernel/grid/coresidency.hpp"
+#include "perch/detail/kernel/launch/body.hpp"
 #include "perch/detail/protocol/launch_error.hpp"
 #include "perch/device/grid_context.hpp"
 
@@ -29,9 +30,6 @@ PERCH_DEVICE inline LaunchContext physical_context(const LaunchParams& launch, C
                         false,
                         channels});
 }
-
-template <class Body, class Context>
-concept RunsWith = requires(const Body& body, Context& context) { body(context); };
 
 // The physical grid is one row of blocks, which loops over the logical grid. A launch with clusters does not
 // loop: its physical grid is sized for the ceiling, and the clusters past the live extent return at once.
@@ -74,9 +72,11 @@ struct GridStrideEntry : EntryOf<GridStrideEntry<Body>, Body, Argument<Body, Gri
 
 template <class Body>
 struct PlainEntry : EntryOf<PlainEntry<Body>, Body, Argument<Body, LaunchParams>> {
+  static_assert(check_body<Body>());
   static_assert(!HasChannels<Body>, "perch: a kernel with Channels needs launch_cooperative");
   static_assert(HasChannels<Body> || RunsWith<Body, LaunchContext> || RunsWith<Body, GridContext>,
-                "perch: a kernel needs `PERCH_DEVICE void operator()(perch::LaunchContext&) const`");
+                "perch: a kernel needs `PERCH_DEVICE void operator()(perch::LaunchContext&) const`, or is a "
+                "lambda `[=] PERCH_DEVICE(perch::LaunchContext&) {}` that is not mutable");
   static_assert(RunsWith<Body, LaunchContext> || !RunsWith<Body, GridContext>,
                 "perch: a kernel that takes a GridContext needs launch_cooperative");
 
@@ -98,6 +98,7 @@ struct PlainEntry : EntryOf<PlainEntry<Body>, Body, Argument<Body, LaunchParams>
 template <class Body>
 struct CooperativeEntry : EntryOf<CooperativeEntry<Body>, Body, Argument<Body, CooperativeParams>> {
   using Context = std::conditional_t<HasChannels<Body>, ChannelContext<Body>, GridContext>;
+  static_assert(check_body<Body>());
   static_assert(
       RunsWith<Body, Context>,
       "perch: a cooperative kernel needs `PERCH_DEVICE void operator()(perch::GridContext&) const`; it can "
