@@ -75,20 +75,21 @@ class LoopThread {
   }
   [[nodiscard]] PERCH_DEVICE bool is_serial() const { return backend::has_serial_loops && params_.is_serial; }
 
-  // Calls `visit(body, x, y, z)` for each of this thread's indices. A GPU takes `Unroll` of them at a time,
-  // so that their loads are in flight together.
-  template <unsigned Unroll, class Body, class Visit>
-  PERCH_DEVICE void for_each_index(const Body& body, const Visit& visit) const {
+  // Replaces `value` with `visit(value, body, x, y, z)` for each of this thread's indices, and returns it. A
+  // GPU takes `Unroll` indices at a time, so that their loads are in flight together.
+  template <unsigned Unroll, class T, class Body, class Visit>
+  [[nodiscard]] PERCH_DEVICE T fold(const T& value, const Body& body, const Visit& visit) const {
     if constexpr (backend::has_serial_loops) {
-      // The compiler knows that the body's stores cannot change a local copy of it.
-      if (is_serial()) return for_each_row<true, 1>(Body(body), visit);
+      if (is_serial()) return fold_rows<true, 1>(value, body, visit);
     }
-    for_each_row<false, Unroll>(body, visit);
+    return fold_rows<false, Unroll>(value, body, visit);
   }
 
  private:
-  template <bool IsSerial, unsigned Unroll, class Body, class Visit>
-  PERCH_DEVICE void for_each_row(const Body& body, const Visit& visit) const {
+  template <bool IsSerial, unsigned Unroll, class T, class Body, class Visit>
+  [[nodiscard]] PERCH_DEVICE T fold_rows(T value, const Body& original, const Visit& visit) const {
+    // A CPU's compiler knows that no store changes a local copy. A GPU reads the argument as constants.
+    const std::conditional_t<IsSerial, Body, const Body&> body = original;
     const auto& begin = params_.range.begin;
     const Dim3 thread = context().global_idx();
     const Dim3 block = backend::block_dim();
@@ -99,7 +100,7 @@ class LoopThread {
         Rank < 2 ? only_zero : slice_of<IsSerial>(begin[1], end_.y, thread.y, grid.y * block.y);
     const IndexSlice zs =
         Rank < 3 ? only_zero : slice_of<IsSerial>(begin[2], end_.z, thread.z, grid.z * block.z);
-    if (xs.first >= xs.end || ys.first >= ys.end) return;
+    if (xs.first >= xs.end || ys.first >= ys.end) return value;
     // To unroll one of these loops the compiler would compute its trip count, with a division of 64 bits.
     PERCH_DETAIL_ROLLED
     for (std::uint64_t z = zs.first; z < zs.end; z += zs.step) {
@@ -109,13 +110,14 @@ class LoopThread {
         if constexpr (Unroll > 1) {
           PERCH_DETAIL_ROLLED
           for (; x + (Unroll - 1) * xs.step < xs.end; x += Unroll * xs.step) {
-            for (unsigned k = 0; k < Unroll; ++k) visit(body, x + k * xs.step, y, z);
+            for (unsigned k = 0; k < Unroll; ++k) value = visit(value, body, x + k * xs.step, y, z);
           }
         }
         PERCH_DETAIL_ROLLED
-        for (; x < xs.end; x += xs.step) visit(body, x, y, z);
+        for (; x < xs.end; x += xs.step) value = visit(value, body, x, y, z);
       }
     }
+    return value;
   }
 
   const LoopParams& params_;
@@ -137,8 +139,12 @@ struct LoopEntry : LoopEntryOf<LoopEntry<Rank, Body>, Body, Body> {
   PERCH_DEVICE static void run(const detail::Argument<Body, LoopParams>& argument) {
     LoopThread<Rank> thread(argument.params);
     if (!thread.read_live_extent()) return;
-    thread.template for_each_index<1>(argument.body, [](const Body& body, std::uint64_t x, std::uint64_t y,
-                                                        std::uint64_t z) { call_at<Rank>(body, x, y, z); });
+    const auto visit = [](std::nullptr_t, const Body& body, std::uint64_t x, std::uint64_t y,
+                          std::uint64_t z) {
+      call_at<Rank>(body, x, y, z);
+      return nullptr;
+    };
+    static_cast<void>(thread.template fold<1>(nullptr, argument.body, visit));
   }
 };
 
@@ -160,11 +166,11 @@ struct ReductionEntry
     const Reduction<T, Combine, Body>& reduction = argument.body;
     LoopThread<Rank> thread(argument.params);
     if (!thread.read_live_extent()) return;
-    T value = reduction.identity;
-    thread.template for_each_index<4>(
-        reduction.body, [&](const Body& body, std::uint64_t x, std::uint64_t y, std::uint64_t z) {
-          value = combined(reduction, value, call_at<Rank>(body, x, y, z));
-        });
+    const auto visit = [&](const T& sum, const Body& body, std::uint64_t x, std::uint64_t y,
+                           std::uint64_t z) {
+      return combined(reduction, sum, call_at<Rank>(body, x, y, z));
+    };
+    const T value = thread.template fold<4>(reduction.identity, reduction.body, visit);
 
     const LaunchContext block = thread.context();
     const auto reduce_block = [&](const T& own) {
