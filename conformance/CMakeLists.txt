@@ -33,7 +33,7 @@ install(TARGETS perch-conformance COMPONENT conformance)
 set(groups k2k+k2k_flow+k2k_routes+multi_gpu+interop+sharing+accounting+traits+waits+k2k_resources+k2k_grid+devices/cases
            scheduler+scheduler_settings+epochs handlers messaging+leases+lifecycle+refusals+faults+process+frees+model
            launches+atomics+streams+litmus grid_scope extents+graphs+borrowed_streams+stream_buffers clusters+cooperative+channels
-           ordering soak loops)
+           ordering soak loops+arrays)
 set(PERCH_CONFORMANCE_FILES "" CACHE STRING "If set, the only files under conformance/ whose cases perch-conformance has")
 if(PERCH_CONFORMANCE_FILES)
   set(groups "")

@@ -147,7 +147,25 @@ struct Copy {
   std::span<const std::byte> from;
   std::byte* to;
 };
-using Step = std::variant<Launch, Copy>;
+// Copies a box of rows, each of which is consecutive bytes. The box is not empty, and the two sides do not
+// overlap.
+struct StridedCopy {
+  // Neither a row nor a slice starts more than this many bytes after the one before.
+  static constexpr std::uint64_t max_pitch = 0x7fff'ffff;
+
+  struct Pitch {
+    std::uint64_t row_bytes;   // This is at least the box's width.
+    std::uint64_t slice_rows;  // This is at least the box's height.
+  };
+
+  const std::byte* from;
+  std::byte* to;
+  Dim3 box;  // The bytes of a row, the rows of a slice, and the slices.
+  Pitch from_pitch, to_pitch;
+};
+void copy(Stream& stream, const StridedCopy& copy);
+
+using Step = std::variant<Launch, Copy, StridedCopy>;
 
 // Builds a graph of one or more steps, each of which waits for the one before. A launch is cooperative only
 // if the device has `cooperative_capture`. Replays of a graph never overlap, and it is destroyed only after

@@ -94,6 +94,17 @@ std::byte* allocate_or_throw(int device, MemoryKind kind, std::size_t bytes, boo
   });
 }
 
+PERCH_GPU(Memcpy3DParms) parameters_of(const StridedCopy& copy) {
+  PERCH_GPU(Memcpy3DParms) parameters{};
+  // NOLINTNEXTLINE(*-pro-type-const-cast): the vendors have one type for both sides.
+  parameters.srcPtr = {const_cast<std::byte*>(copy.from), copy.from_pitch.row_bytes, copy.box.x,
+                       copy.from_pitch.slice_rows};
+  parameters.dstPtr = {copy.to, copy.to_pitch.row_bytes, copy.box.x, copy.to_pitch.slice_rows};
+  parameters.extent = {copy.box.x, copy.box.y, copy.box.z};
+  parameters.kind = PERCH_GPU(MemcpyDefault);
+  return parameters;
+}
+
 // Adds a step that waits for `last`, if there is one, and returns its node.
 GraphNode add_node(PERCH_GPU(Graph_t) graph, GraphNode last, const Step& step) {
   GraphNode node = nullptr;
@@ -103,6 +114,11 @@ GraphNode add_node(PERCH_GPU(Graph_t) graph, GraphNode last, const Step& step) {
     check(PERCH_GPU(GraphAddMemcpyNode1D)(&node, graph, after, count, copy->to, copy->from.data(),
                                           copy->from.size(), PERCH_GPU(MemcpyDefault)),
           "recording a copy");
+    return node;
+  }
+  if (const auto* const copy = std::get_if<StridedCopy>(&step)) {
+    const auto parameters = parameters_of(*copy);
+    check(PERCH_GPU(GraphAddMemcpyNode)(&node, graph, after, count, &parameters), "recording a strided copy");
     return node;
   }
   const auto& launch = std::get<Launch>(step);
@@ -224,6 +240,13 @@ void copy(Stream& stream, std::span<const std::byte> from, std::byte* to) {
     check(PERCH_GPU(MemcpyAsync)(to, from.data(), from.size(), PERCH_GPU(MemcpyDefault), stream.handle),
           "a copy");
   });
+}
+
+// The runtime may use a kernel of its own for this, which it may have to load.
+void copy(Stream& stream, const StridedCopy& copy) {
+  const auto parameters = parameters_of(copy);
+  on_device(stream.device,
+            [&] { check(PERCH_GPU(Memcpy3DAsync)(&parameters, stream.handle), "a strided copy"); });
 }
 
 // A fill runs as one of the runtime's own kernels, which the runtime may have to load.

@@ -113,6 +113,17 @@ Task task_for(int /*device*/, const Copy& copy) {
   return [copy](StreamThread&) { move_bytes(copy); };
 }
 
+Task task_for(int /*device*/, const StridedCopy& copy) {
+  return [copy](StreamThread&) {
+    for (std::uint64_t row = 0; row < copy.box.y * copy.box.z; ++row) {
+      const auto offset = [&](StridedCopy::Pitch pitch) {
+        return (row / copy.box.y * pitch.slice_rows + row % copy.box.y) * pitch.row_bytes;
+      };
+      move_bytes({{copy.from + offset(copy.from_pitch), copy.box.x}, copy.to + offset(copy.to_pitch)});
+    }
+  };
+}
+
 Task task_for(int device, const Launch& launch) {
   return [grid = reference::grid_of(device, launch)](StreamThread& thread) {
     reference::HardwareQueue* const queue =
@@ -227,6 +238,8 @@ std::optional<std::uint64_t> capture_of(Stream& stream) {
 void copy(Stream& stream, std::span<const std::byte> from, std::byte* to) {
   submit(stream, task_for(stream.device, Copy{from, to}));
 }
+
+void copy(Stream& stream, const StridedCopy& copy) { submit(stream, task_for(stream.device, copy)); }
 
 void zero(Stream& stream, std::span<std::byte> device_memory) {
   submit(stream,

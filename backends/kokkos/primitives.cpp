@@ -45,7 +45,7 @@ std::uint64_t ticks() {
 
 void sleep(std::uint32_t nanoseconds) { Block::current().sleep(std::chrono::nanoseconds(nanoseconds)); }
 
-void trap() { Block::current().fault("it trapped"); }
+void trap(const char* cause) { Block::current().fault(cause); }
 
 void trap_in_channel(std::string_view channel, const char* cause, std::uint64_t number) {
   Block::current().fault(concat(cause, number, " of channel ", channel));

@@ -23,6 +23,7 @@ class GraphImpl {
   [[nodiscard]] std::shared_ptr<Allocation> allocate(std::size_t bytes);
   void add(driver::Launch launch);
   void add(const driver::Copy& copy) { steps_.emplace_back(copy); }
+  void add(const driver::StridedCopy& copy) { steps_.emplace_back(copy); }
   void finish();
 
   // ---- After recording, from any thread ----

@@ -102,11 +102,16 @@ std::uint64_t StreamState::cooperative_width(Entry& entry, const LaunchConfig& c
 
 // ---- Work ----
 
+template <class Step>
+bool StreamState::records(const Step& step) {
+  if (stream_) return false;
+  const std::scoped_lock lock(capture_mutex_);
+  recording().add(step);
+  return true;
+}
+
 void StreamState::enqueue(const driver::Launch& launch) {
-  if (!stream_) {
-    const std::scoped_lock lock(capture_mutex_);
-    return recording().add(launch);
-  }
+  if (records(launch)) return;
   // A captured launch does not run yet, so it is not the kernel's first.
   if (runtime_.has_run(*launch.entry) || is_captured()) return driver::launch(*stream_, launch);
   // The driver may wait for an idle device during a first launch, so the resident kernels leave before it.
@@ -116,13 +121,16 @@ void StreamState::enqueue(const driver::Launch& launch) {
 }
 
 void StreamState::enqueue(const driver::Copy& copy) {
-  if (!stream_) {
-    const std::scoped_lock lock(capture_mutex_);
-    return recording().add(copy);
-  }
+  if (records(copy)) return;
   // A copy to or from pageable memory waits for the stream.
   const LeaseCapGuard waiting(runtime_.residency());
   driver::copy(*stream_, copy.from, copy.to);
+}
+
+void StreamState::enqueue(const driver::StridedCopy& copy) {
+  if (records(copy)) return;
+  const LeaseCapGuard waiting(runtime_.residency());
+  driver::copy(*stream_, copy);
 }
 
 std::shared_ptr<Allocation> StreamState::allocate_in_graph(std::size_t bytes) {

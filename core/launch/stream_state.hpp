@@ -38,6 +38,7 @@ class StreamState {
 
   void enqueue(const driver::Launch& launch);
   void enqueue(const driver::Copy& copy);
+  void enqueue(const driver::StridedCopy& copy);
   [[nodiscard]] std::shared_ptr<Allocation> allocate_in_graph(std::size_t bytes);
   void stop_recording();
 
@@ -69,6 +70,9 @@ class StreamState {
   }
   [[nodiscard]] LaunchScratch* capture_scratch();
   [[nodiscard]] GraphImpl& recording() const;
+  // Adds a step to the graph and returns true, if this stream records one.
+  template <class Step>
+  [[nodiscard]] bool records(const Step& step);
 
   Runtime& runtime_;
   std::shared_ptr<driver::Stream> stream_;

@@ -21,8 +21,10 @@
 #include "perch/launch_extent.hpp"
 #include "perch/launch_options.hpp"
 #include "perch/router.hpp"
+#include "perch/shared_layout.hpp"
 #include "perch/sharing.hpp"
 #include "perch/stream.hpp"
+#include "perch/strided_span.hpp"
 
 #if PERCH_COMPILING_KERNELS
 #include "perch/device/atomic.hpp"

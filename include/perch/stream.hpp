@@ -18,6 +18,7 @@
 #include "perch/index_range.hpp"
 #include "perch/launch_config.hpp"
 #include "perch/launch_extent.hpp"
+#include "perch/strided_span.hpp"
 
 // A null handle means a different stream in a file that is compiled with per-thread default streams. The tag
 // gives such a file its own copy of the inline Stream::borrow, so that the linker does not merge the two.
@@ -37,13 +38,13 @@ namespace driver {
 class Event;
 }
 
-template <class Array>
-concept Contiguous = requires(Array& array) { std::span(array.data(), array.size()); };
+template <class T>
+class FillBody;
 
-// A copy outlives the call that starts it, so it cannot take a temporary that owns its memory.
+// A vector or a std::array is not one, because a device cannot write the memory that those usually have.
 template <class Array>
-concept NonOwningOrLvalue =
-    Contiguous<Array> && (std::is_lvalue_reference_v<Array> || std::ranges::borrowed_range<Array>);
+concept BufferOrSpan = NonOwningOrLvalue<Array> && (std::ranges::borrowed_range<std::remove_cvref_t<Array>> ||
+                                                    requires(Array& array) { array.span(); });
 
 }  // namespace detail
 
@@ -183,12 +184,27 @@ class Stream {
   void copy(From&& from, To&& to) {  // NOLINT(cppcoreguidelines-missing-std-forward)
     const std::span source(from.data(), from.size());
     const std::span target(to.data(), to.size());
-    static_assert(
-        std::same_as<typename decltype(source)::value_type, typename decltype(target)::element_type>,
-        "perch: a copy's two ends have one element type, and its target is not const");
-    static_assert(std::is_trivially_copyable_v<typename decltype(source)::value_type>,
-                  "perch: a copy's elements must be trivially copyable");
+    check_elements<typename decltype(source)::value_type, typename decltype(target)::element_type>();
     copy_bytes(std::as_bytes(source), std::as_writable_bytes(target));
+  }
+
+  /// Copies between two strided spans with the same extents, under the same rules. They must not overlap.
+  /// Throws `Status::InvalidArgument` if the extents differ, if a span's own elements overlap or interleave,
+  /// or if the two order their dimensions differently in memory.
+  template <class From, class To, std::size_t Rank>
+  void copy(const StridedSpan<From, Rank>& from, const StridedSpan<To, Rank>& to) {
+    check_elements<std::remove_const_t<From>, To>();
+    copy_strided(reinterpret_cast<const std::byte*>(from.data()), from.axes_,
+                 reinterpret_cast<std::byte*>(to.data()), to.axes_, sizeof(To));
+  }
+
+  /// Sets every element of a buffer, or of a span that the device can write, to `value`. This is a launch, so
+  /// its file needs the device compiler.
+  template <detail::BufferOrSpan Array>
+  void fill(Array&& array, const detail::ElementOf<Array>& value) {  // NOLINT(*-missing-std-forward)
+    static_assert(!std::is_const_v<detail::ElementOf<Array>>, "perch: a fill's target is not const");
+    const detail::FillBody<detail::ElementOf<Array>> body({array.data(), array.size()}, value);
+    parallel_for(body.groups(), body);
   }
 
   /// Marks the end of the work enqueued so far.
@@ -214,6 +230,13 @@ class Stream {
     return reinterpret_cast<const std::byte*>(&argument);
   }
 
+  template <class From, class To>
+  static void check_elements() {
+    static_assert(std::same_as<From, To>,
+                  "perch: a copy's two ends have one element type, and its target is not const");
+    static_assert(std::is_trivially_copyable_v<From>, "perch: a copy's elements must be trivially copyable");
+  }
+
   void launch(LaunchConfig config, const detail::LaunchRequest& request);
   void launch_over(const LaunchExtent& extent, LaunchConfig config, const detail::LaunchRequest& request);
   // `params` is the part of `argument` that the library fills in.
@@ -225,6 +248,8 @@ class Stream {
   // Returns host memory to which a reduction can write its result.
   [[nodiscard]] std::shared_ptr<std::byte> memory_for_result();
   void copy_bytes(std::span<const std::byte> from, std::span<std::byte> to);
+  void copy_strided(const std::byte* from, std::span<const detail::Axis> from_axes, std::byte* to,
+                    std::span<const detail::Axis> to_axes, std::size_t element_bytes);
   [[nodiscard]] detail::StreamState& state() const;
 
   std::shared_ptr<detail::StreamState> state_;
@@ -235,5 +260,6 @@ class Stream {
 
 #if PERCH_COMPILING_KERNELS
 #include "perch/detail/kernel/launch/entries.hpp"
+#include "perch/detail/kernel/launch/fill.hpp"
 #include "perch/detail/kernel/launch/loops.hpp"
 #endif

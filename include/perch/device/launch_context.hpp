@@ -13,6 +13,7 @@
 #include "perch/detail/kernel/thread_group.hpp"
 #include "perch/detail/protocol/grid_workspace.hpp"
 #include "perch/launch_extent.hpp"
+#include "perch/shared_layout.hpp"
 
 namespace perch {
 
@@ -104,6 +105,11 @@ class LaunchContext {
     return {reinterpret_cast<T*>(placement_.shared.data() + offset),
             offset < bytes ? (bytes - offset) / sizeof(T) : 0};
   }
+  /// An array of a SharedLayout. It is a fault if the block has less shared memory than the array needs.
+  template <class T>
+  [[nodiscard]] PERCH_DEVICE std::span<T> shared(const SharedArray<T>& array) const {
+    return array_in(placement_.shared.data(), array);
+  }
 
   /// Waits for every thread of the block, and makes their stores visible to one another.
   PERCH_DEVICE void sync_block() const { detail::backend::sync_block(); }
@@ -143,6 +149,11 @@ class LaunchContext {
   [[nodiscard]] PERCH_DEVICE std::span<T> cluster_shared(unsigned rank, std::size_t offset = 0) const {
     std::byte* const theirs = detail::backend::map_shared(placement_.shared.data(), rank);
     return {detail::as<T>(theirs + offset), shared<T>(offset).size()};
+  }
+  /// That block's array of a SharedLayout, under the same rules.
+  template <class T>
+  [[nodiscard]] PERCH_DEVICE std::span<T> cluster_shared(unsigned rank, const SharedArray<T>& array) const {
+    return array_in(detail::backend::map_shared(placement_.shared.data(), rank), array);
   }
 
   /// The lanes in a full warp: 32 or 64.
@@ -214,6 +225,16 @@ class LaunchContext {
   friend class GridContext;
   template <class Kernel>
   friend class detail::ChannelMemory;
+
+  // The padding is added to the pointer, so that the compiler still knows which memory that is in.
+  template <class T>
+  [[nodiscard]] PERCH_DEVICE std::span<T> array_in(std::byte* memory, const SharedArray<T>& array) const {
+    if (array.end_ > placement_.shared.size())
+      detail::backend::trap("a SharedArray lies past its shared memory; ask for the SharedLayout's bytes()");
+    std::byte* const earliest = memory + array.offset_;
+    const auto address = static_cast<std::uint32_t>(reinterpret_cast<std::uintptr_t>(earliest));
+    return {detail::as<T>(earliest + ((0U - address) & (array.alignment_ - 1))), array.count_};
+  }
 
   // A `block_reduce` of the first `count` threads' values. The others pass any value that `combine` takes.
   template <class T, class Combine>

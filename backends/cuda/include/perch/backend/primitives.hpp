@@ -123,6 +123,7 @@ __device__ inline void sleep(std::uint32_t nanoseconds) { __nanosleep(nanosecond
 // A poll across the bus is slow enough to need no further pause.
 __device__ inline bool wait_on(std::uint64_t& /*wake_word*/, std::uint64_t /*until*/) { return false; }
 __device__ inline void trap() { __trap(); }
+__device__ inline void trap(const char* /*cause*/) { trap(); }
 
 inline constexpr bool checks_channels = false;
 template <class Which>

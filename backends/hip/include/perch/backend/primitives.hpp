@@ -217,6 +217,7 @@ __device__ inline bool wait_on(std::uint64_t& /*wake_word*/, std::uint64_t /*unt
   return false;
 }
 __device__ inline void trap() { __builtin_trap(); }
+__device__ inline void trap(const char* /*cause*/) { trap(); }
 
 inline constexpr bool checks_channels = false;
 template <class Which>

@@ -59,7 +59,7 @@ std::uint32_t shuffle(std::uint32_t value, unsigned source);
 std::uint64_t ticks();
 void sleep(std::uint32_t nanoseconds);
 bool wait_on(std::uint64_t& wake_word, std::uint64_t until);
-void trap();
+void trap(const char* cause = "it trapped");
 
 inline constexpr bool checks_channels = true;
 inline void reconverge() {}
