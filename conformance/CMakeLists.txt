@@ -32,7 +32,8 @@ install(TARGETS perch-conformance COMPONENT conformance)
 # unit for each core, and files that share handlers stay in the same unit.
 set(groups k2k+k2k_flow+k2k_routes+multi_gpu+interop+sharing+accounting+traits+waits+k2k_resources+k2k_grid+devices/cases
            scheduler+scheduler_settings+epochs handlers messaging+leases+lifecycle+refusals+faults+process+frees+model
-           launches+atomics+streams+litmus grid_scope extents+graphs+borrowed_streams+stream_buffers clusters+cooperative+channels
+           launches+atomics+streams+litmus grid_scope extents+graphs+borrowed_streams+stream_buffers+launch_overlap
+           clusters+cooperative+channels
            ordering soak loops+arrays)
 set(PERCH_CONFORMANCE_FILES "" CACHE STRING "If set, the only files under conformance/ whose cases perch-conformance has")
 if(PERCH_CONFORMANCE_FILES)

@@ -136,6 +136,9 @@ struct Launch {
   bool cooperative = false;
   // Each block is one thread that never waits: it uses no barrier or warp operation, and does not spin.
   bool serial = false;
+  // The kernel may start before the one ahead of it has ended, if the backend's `wait_for_previous_launch`
+  // waits for that. It is not cooperative.
+  bool overlapped = false;
 };
 void launch(Stream& stream, const Launch& launch);
 // Whether this thread may try a launch although it may be in a stream's host callback, where vendors permit

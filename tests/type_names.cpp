@@ -25,6 +25,12 @@ static_assert(std::same_as<perch::detail::ChannelsOf<WithTraits>, WithTraits::Li
 static_assert(perch::detail::sends_of<WithTraits, int>() == 0);
 static_assert(perch::detail::sends_of<WithTraits, long>() == 2);
 
+struct WithBounds {
+  PERCH_TRAITS(perch::MaxBlockSize{128}, perch::MinBlocksPerMultiprocessor{4});
+};
+static_assert(perch::detail::min_blocks_of<WithBounds>() == 4 &&
+              perch::detail::min_blocks_of<WithTraits>() == 0);
+
 template <class T>
 bool is_called(std::string_view name) {
   const std::string_view found = perch::detail::type_name<T>();

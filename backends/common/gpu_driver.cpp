@@ -326,7 +326,19 @@ Graph* create_graph(int device, std::span<const Step> steps) {
     check(PERCH_GPU(GraphCreate)(&nodes, 0), "creating a graph");
     const std::shared_ptr<void> owned(nodes, PERCH_GPU(GraphDestroy));
     GraphNode last = nullptr;
-    for (const Step& step : steps) last = add_node(nodes, last, step);
+    bool may_be_overlapped = false;  // Only a kernel can be, and a cooperative one is left the whole device.
+    for (const Step& step : steps) {
+      const auto* const launch = std::get_if<Launch>(&step);
+      const bool overlaps =
+          Api::overlaps_launches && may_be_overlapped && launch != nullptr && launch->overlapped;
+      const GraphNode node =
+          add_node(nodes, overlaps ? nullptr : last, step);  // NOLINT(misc-misplaced-const)
+      if constexpr (Api::overlaps_launches) {
+        if (overlaps) check(add_overlapped_edge(nodes, last, node), "recording an overlapped launch");
+      }
+      last = node;
+      may_be_overlapped = launch != nullptr && !launch->cooperative;
+    }
     auto graph = std::make_unique<Graph>(Graph{device});
     check(PERCH_GPU(GraphInstantiateWithFlags)(&graph->handle, nodes, 0), "instantiating a graph");
     return graph.release();

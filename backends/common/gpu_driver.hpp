@@ -33,6 +33,9 @@ void free_async(void* memory, Stream& stream) noexcept;
 // Refuses a stream of another device or context, and returns AdoptedStream::multiprocessors. It is called
 // with the application's current device, and the stream may be capturing.
 [[nodiscard]] std::optional<std::uint32_t> inspect_stream(int device, NativeStream stream);
+// Makes one kernel node follow another, as an overlapped launch does in a stream. Only a vendor with
+// `Api::overlaps_launches` defines this.
+[[nodiscard]] Api::Result add_overlapped_edge(PERCH_GPU(Graph_t) graph, GraphNode from, GraphNode to);
 // Gives a graph's kernel node whatever its launch has beyond a plain launch.
 void set_node_attributes(GraphNode node, const Launch& launch, std::string_view what);
 

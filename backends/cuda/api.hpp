@@ -41,6 +41,7 @@ struct Api {
   static constexpr auto missing_code_advice = "; add this GPU to CMAKE_CUDA_ARCHITECTURES";
 
   static constexpr bool success_resets_last_error = false;
+  static constexpr bool overlaps_launches = true;
 
   static constexpr auto free_host = cudaFreeHost;
 };

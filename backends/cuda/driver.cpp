@@ -40,7 +40,7 @@ void open_context(int device) {
 constexpr std::uint32_t portable_cluster_size = 8;
 
 // Holds a launch's configuration together with the attributes that it points to, which are those of a cluster
-// launch and a cooperative launch.
+// launch, a cooperative launch and an overlapped launch.
 class ExtendedConfig : public cudaLaunchConfig_t, Noncopyable {
  public:
   ExtendedConfig(const LaunchConfig& config, bool cooperative, cudaStream_t on)
@@ -51,6 +51,11 @@ class ExtendedConfig : public cudaLaunchConfig_t, Noncopyable {
     if (config.cluster_dim != Dim3())
       add(cudaLaunchAttributeClusterDimension).clusterDim = {cluster.x, cluster.y, cluster.z};
     if (cooperative) add(cudaLaunchAttributeCooperative).cooperative = 1;
+  }
+
+  // A graph has an edge for this instead.
+  void allow_overlap() {
+    add(cudaLaunchAttributeProgrammaticStreamSerialization).programmaticStreamSerializationAllowed = 1;
   }
 
  private:
@@ -189,8 +194,9 @@ void launch(Stream& stream, const Launch& launch) {
   const DeviceGuard guard(stream.device);
   void* parameter = parameter_of(launch);
   cudaError_t result = cudaSuccess;
-  if (launch.cooperative || launch.config.cluster_dim != Dim3()) {
-    const ExtendedConfig config(launch.config, launch.cooperative, stream.handle);
+  if (launch.cooperative || launch.overlapped || launch.config.cluster_dim != Dim3()) {
+    ExtendedConfig config(launch.config, launch.cooperative, stream.handle);
+    if (launch.overlapped) config.allow_overlap();
     result = cudaLaunchKernelExC(&config, address_of(*launch.entry), &parameter);
     ignore(result);
   } else {
@@ -217,6 +223,17 @@ void launch(Stream& stream, const Launch& launch) {
 bool may_try_launch(int /*device*/) noexcept {
   CUcontext current = nullptr;
   return get_current(&current) == CUDA_SUCCESS && cudaPeekAtLastError() == cudaSuccess;
+}
+
+cudaError_t add_overlapped_edge(cudaGraph_t graph, cudaGraphNode_t from, cudaGraphNode_t to) {
+  cudaGraphEdgeData edge{};
+  edge.from_port = cudaGraphKernelNodePortProgrammatic;
+  edge.type = cudaGraphDependencyTypeProgrammatic;
+#if CUDART_VERSION >= 13000
+  return cudaGraphAddDependencies(graph, &from, &to, &edge, 1);
+#else
+  return cudaGraphAddDependencies_v2(graph, &from, &to, &edge, 1);
+#endif
 }
 
 void set_node_attributes(cudaGraphNode_t node, const Launch& launch, std::string_view what) {

@@ -40,6 +40,8 @@ struct Api {
   static constexpr bool success_resets_last_error = false;
 #endif
 
+  static constexpr bool overlaps_launches = false;
+
   static constexpr auto free_host = hipHostFree;
 
 #ifdef __HIP_PLATFORM_AMD__

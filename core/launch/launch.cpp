@@ -29,8 +29,11 @@ LaunchParams params_for(const LaunchConfig& config, std::uint64_t extent) {
 
 void launch_plain(StreamState& stream, const LaunchConfig& config, const LaunchRequest& request) {
   prepare(stream.runtime(), request.plain, config);
-  if (config.grid_dim.x > 0)
-    stream.enqueue(driver::Launch{&request.plain, config, request.argument, request.plain.name});
+  if (config.grid_dim.x == 0) return;
+  driver::Launch launch{&request.plain, config, request.argument, request.plain.name};
+  // Code for a GPU that predates clusters also lacks the instruction that waits for the previous launch.
+  launch.overlapped = request.is_overlapped && stream.runtime().load(request.plain).predates_clusters == 0;
+  stream.enqueue(launch);
 }
 
 // `config` has the logical grid for the extent's largest value.

@@ -10,10 +10,10 @@
 ///
 ///     PERCH_TRAITS(perch::Scope::Serial, perch::MaxSends{1}, perch::Hook::OnEnter);
 ///
-/// The arguments are values of `Scope`, `Ordering`, `MaxBlockSize`, `MaxSends`, `NoSends`, `MaxSpawns`,
-/// `Channels` and `Hook`, in any order. An ordinary kernel can have `MaxBlockSize` and `Channels`. A trait
-/// that is misspelt, repeated, out of range or of another type does not compile. The type stays an aggregate,
-/// and keeps its size.
+/// The arguments are values of `Scope`, `Ordering`, `MaxBlockSize`, `MinBlocksPerMultiprocessor`, `MaxSends`,
+/// `NoSends`, `MaxSpawns`, `Channels` and `Hook`, in any order. An ordinary kernel can have `MaxBlockSize`,
+/// `MinBlocksPerMultiprocessor` and `Channels`. A trait that is misspelt, repeated, out of range or of
+/// another type does not compile. The type stays an aggregate, and keeps its size.
 ///
 /// This is a macro because a member with a misspelt name, or a private one, would compile and have no effect.
 #define PERCH_TRAITS(...)                     \
@@ -50,6 +50,12 @@ enum class Ordering : std::uint8_t {
 /// The most threads in a block of this kernel, from 1 to 1,024: `PERCH_TRAITS(perch::MaxBlockSize{256});`. A
 /// smaller block leaves more registers for each thread.
 enum class MaxBlockSize : std::uint32_t {};
+
+/// Has the compiler use so few registers that a multiprocessor holds this many blocks of `MaxBlockSize`, or
+/// as many as the GPU has threads for: `PERCH_TRAITS(perch::MaxBlockSize{256},
+/// perch::MinBlocksPerMultiprocessor{8});`. It is from 1 to 16, and the blocks have at most 2,048 threads in
+/// all.
+enum class MinBlocksPerMultiprocessor : std::uint32_t {};
 
 /// Enables messages between kernels, and is the most that one call of the handler sends, up to 1,024:
 /// `PERCH_TRAITS(perch::MaxSends{1});`. A handler that only receives declares 0.

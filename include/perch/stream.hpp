@@ -129,6 +129,16 @@ class Stream {
     launch(extent, {.block_dim = 256}, body);
   }
 
+  /// Like `launch`, but the kernel may start before the stream's previous launch has ended. A thread calls
+  /// `LaunchContext::wait_for_previous_launch` before it reads what earlier launches write, or writes what
+  /// they use. This is CUDA's programmatic dependent launch. A device that lacks it keeps the stream's order.
+  template <class Body>
+  void launch_overlapped(const LaunchConfig& config, const Body& body) {
+    detail::Argument<Body, detail::LaunchParams> argument{body, {}};
+    launch(config, {detail::OverlappedEntry<Body>::get(), detail::PlainEntry<Body>::fallback(),
+                    bytes_of(argument), argument.params, true});
+  }
+
   /// Runs `body(context)` with all blocks resident at once, where `context` is a `GridContext&`. A grid that
   /// does not fit is refused; see `Device::max_grid_size` and `fill_device`.
   template <class Body>

@@ -210,6 +210,13 @@ class LaunchContext {
     return shuffle(warp_scan(value, combine), lane_count() - 1);
   }
 
+  /// Waits until the stream's earlier launches have ended, and makes their stores visible to this thread. It
+  /// returns at once unless this launch came from `Stream::launch_overlapped`.
+  PERCH_DEVICE void wait_for_previous_launch() const { detail::backend::wait_for_previous_launch(); }
+  /// Lets the stream's next launch start, if that is overlapped, once every block has called this or ended.
+  /// It orders no memory.
+  PERCH_DEVICE void allow_next_launch() const { detail::backend::allow_next_launch(); }
+
   /// A clock that all blocks share. `DeviceInfo::ticks_per_second` is its rate.
   [[nodiscard]] PERCH_DEVICE std::uint64_t ticks() const { return detail::backend::ticks(); }
   /// Pauses for roughly that long, up to a millisecond. On AMD the whole warp pauses.

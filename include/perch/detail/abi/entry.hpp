@@ -54,6 +54,8 @@ class UnloadNotice {
 template <class Body>
 struct PlainEntry;
 template <class Body>
+struct OverlappedEntry;
+template <class Body>
 struct GridStrideEntry;
 template <class Body>
 struct CooperativeEntry;

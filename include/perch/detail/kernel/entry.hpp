@@ -48,7 +48,7 @@ struct EntryOf {  // NOLINT(bugprone-crtp-constructor-accessibility): it has onl
   using Argument = KernelArgument;
   static constexpr unsigned max_block_size = launch_bound_of<User>();
   // The compiler leaves registers for this many blocks on a multiprocessor. Zero lets it choose.
-  static constexpr unsigned min_blocks = 1;
+  static constexpr unsigned min_blocks = greatest(min_blocks_of<User>(), 1U);
 
   static Entry& get() { return ModuleEntry<Kernel, User>::get(); }
 };

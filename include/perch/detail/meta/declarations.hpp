@@ -37,6 +37,7 @@ template <class... Listed>
 constexpr unsigned kind_of(Channels<Listed...>) {
   return 256U;
 }
+constexpr unsigned kind_of(MinBlocksPerMultiprocessor) { return 512U; }
 constexpr unsigned kind_of(auto) { return 0; }
 
 template <class Trait, class Other>
@@ -68,9 +69,9 @@ struct TraitList {
   using ChannelList = typename ChannelsAmong<TypeOf<Listed>...>::type;
   static constexpr unsigned kinds = (0U | ... | detail::kind_of(Listed));
 
-  static_assert(
-      ((detail::kind_of(Listed) != 0) && ...),
-      "perch: a trait is a Scope, Ordering, MaxBlockSize, MaxSends, NoSends, MaxSpawns, Channels or Hook");
+  static_assert(((detail::kind_of(Listed) != 0) && ...),
+                "perch: a trait is a Scope, Ordering, MaxBlockSize, MinBlocksPerMultiprocessor, MaxSends, "
+                "NoSends, MaxSpawns, Channels or Hook");
   static_assert(kinds == (0U + ... + detail::kind_of(Listed)),
                 "perch: PERCH_TRAITS lists each trait only once");
 
@@ -150,6 +151,12 @@ constexpr unsigned launch_bound_of() {
     return T::max_block_size;
   else
     return static_cast<unsigned>(TraitsOf<T>::value_or(MaxBlockSize{1024}));
+}
+
+// Returns zero if the kernel does not ask for a number of blocks on each multiprocessor.
+template <class T>
+constexpr unsigned min_blocks_of() {
+  return static_cast<unsigned>(TraitsOf<T>::value_or(MinBlocksPerMultiprocessor{0}));
 }
 
 template <class Handler>
@@ -232,6 +239,11 @@ constexpr void check_declarations() {
   static_assert(launch_bound_of<T>() >= 1 && launch_bound_of<T>() <= 1024,
                 "perch: max_block_size is 1 to 1024");
   static_assert(
+      !List::has(MinBlocksPerMultiprocessor{}) || (min_blocks_of<T>() >= 1 && min_blocks_of<T>() <= 16 &&
+                                                   min_blocks_of<T>() * launch_bound_of<T>() <= 2048),
+      "perch: MinBlocksPerMultiprocessor is 1 to 16, and at most 2,048 divided by MaxBlockSize, which is "
+      "1,024 by default");
+  static_assert(
       !HasTraits<T> || !TraitAccess::has_trait_member<T>(),
       "perch: a type with PERCH_TRAITS has no member named scope, ordering, max_block_size, max_sends, "
       "NoSends or max_spawns; list the trait there, or rename the member");
@@ -245,8 +257,11 @@ constexpr void check_declarations() {
         "perch: a handler with Channels needs Scope::Grid, because only there can it wait for another block");
     check_hooks<T>();
   } else {
-    static_assert((List::kinds & ~(kind_of(MaxBlockSize{}) | kind_of(Channels<>{}))) == 0,
-                  "perch: the only traits of an ordinary kernel are MaxBlockSize and Channels");
+    constexpr unsigned allowed =
+        kind_of(MaxBlockSize{}) | kind_of(MinBlocksPerMultiprocessor{}) | kind_of(Channels<>{});
+    static_assert((List::kinds & ~allowed) == 0,
+                  "perch: the only traits of an ordinary kernel are MaxBlockSize, MinBlocksPerMultiprocessor "
+                  "and Channels");
   }
 }
 

@@ -9,9 +9,23 @@
 
 namespace perch::detail::backend {
 
+// ptxas ignores a number of blocks that its target has no threads for, so this lowers it to what fits.
+template <class Kernel>
+constexpr unsigned min_blocks_on_target() {
+#if __CUDA_ARCH__ == 750
+  constexpr unsigned warps = 32;
+#elif __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900 || __CUDA_ARCH__ == 1000 || __CUDA_ARCH__ == 1030
+  constexpr unsigned warps = 64;
+#else
+  constexpr unsigned warps = 48;
+#endif
+  constexpr unsigned fitting = warps / ((Kernel::max_block_size + 31) / 32);
+  return Kernel::min_blocks < fitting ? Kernel::min_blocks : fitting;
+}
+
 // __grid_constant__ lets the kernel take its argument's address without copying it to local memory.
 template <class Kernel>
-__global__ void __launch_bounds__(Kernel::max_block_size, Kernel::min_blocks)
+__global__ void __launch_bounds__(Kernel::max_block_size, min_blocks_on_target<Kernel>())
     perch_kernel(const __grid_constant__ typename Kernel::Argument argument) {
   Kernel::run(argument);
 }
@@ -71,6 +85,18 @@ __device__ inline void sync_cluster() { sync_block(); }
 __device__ inline void sync_cluster_shared_only() { sync_block(); }
 __device__ inline std::byte* map_shared(std::byte* own, unsigned /*rank*/) { return own; }
 #endif
+
+// Neither does anything unless the launch, or the next one, has a programmatic dependency.
+__device__ inline void wait_for_previous_launch() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+__device__ inline void allow_next_launch() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
 
 // Lanes that a partial warp lacks count as exited. A mask that is not a constant would cost a MATCH
 // instruction at every use.

@@ -14,8 +14,22 @@
 
 namespace perch::detail::backend {
 
+// AMD's second launch bound counts waves on each of a multiprocessor's four SIMDs. Zero sets no bound, and
+// one block always fits.
 template <class Kernel>
-__global__ void __launch_bounds__(Kernel::max_block_size)
+constexpr unsigned min_waves_per_simd() {
+#ifdef __GFX9__
+  constexpr unsigned lanes = 64;
+#else
+  constexpr unsigned lanes = 32;
+#endif
+  constexpr unsigned waves = (Kernel::min_blocks * ((Kernel::max_block_size + lanes - 1) / lanes) + 3) / 4;
+  constexpr unsigned most = 512 / lanes;
+  return Kernel::min_blocks <= 1 ? 0 : waves < most ? waves : most;
+}
+
+template <class Kernel>
+__global__ void __launch_bounds__(Kernel::max_block_size, min_waves_per_simd<Kernel>())
     perch_kernel(const typename Kernel::Argument argument) {
   Kernel::run(argument);
 }
@@ -90,6 +104,10 @@ __device__ inline unsigned rank_in_cluster() { return 0; }
 __device__ inline void sync_cluster() { sync_block(); }
 __device__ inline void sync_cluster_shared_only() { sync_block(); }
 __device__ inline std::byte* map_shared(std::byte* own, unsigned /*rank*/) { return own; }
+
+// A launch starts only once the previous one has ended.
+__device__ inline void wait_for_previous_launch() {}
+__device__ inline void allow_next_launch() {}
 
 // Lanes move together, so this only stops the compiler from moving accesses across it.
 __device__ inline void sync_warp() {

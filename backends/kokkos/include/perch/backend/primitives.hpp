@@ -56,6 +56,10 @@ inline std::uint32_t lowest_bit(std::uint32_t bits) {
 }
 std::uint32_t shuffle(std::uint32_t value, unsigned source);
 
+// A launch starts only once the previous one has ended.
+inline void wait_for_previous_launch() {}
+inline void allow_next_launch() {}
+
 std::uint64_t ticks();
 void sleep(std::uint32_t nanoseconds);
 bool wait_on(std::uint64_t& wake_word, std::uint64_t until);

@@ -1,4 +1,4 @@
-// The three kernels that run a user's object as an ordinary launch: plain, grid-stride and cooperative.
+// The kernels that run a user's object as an ordinary launch: plain, grid-stride, overlapped and cooperative.
 #pragma once
 
 #include "perch/detail/abi/launch.hpp"
@@ -92,6 +92,16 @@ struct PlainEntry : EntryOf<PlainEntry<Body>, Body, Argument<Body, LaunchParams>
       return &GridStrideEntry<Body>::get();
     else
       return nullptr;
+  }
+};
+
+// Later work waits only for this launch, so it must not end before the previous one, even if the body never
+// waits for that.
+template <class Body>
+struct OverlappedEntry : EntryOf<OverlappedEntry<Body>, Body, Argument<Body, LaunchParams>> {
+  PERCH_DEVICE static void run(const detail::Argument<Body, LaunchParams>& argument) {
+    PlainEntry<Body>::run(argument);
+    backend::wait_for_previous_launch();
   }
 };
 

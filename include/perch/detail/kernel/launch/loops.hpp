@@ -129,7 +129,7 @@ class LoopThread {
 template <class Kernel, class Body, class Object>
 struct LoopEntryOf : EntryOf<Kernel, Body, Argument<Object, LoopParams>> {  // NOLINT(*-crtp-constructor-*)
   static constexpr unsigned max_block_size = least(launch_bound_of<Body>(), 256U);
-  static constexpr unsigned min_blocks = 0;
+  static constexpr unsigned min_blocks = min_blocks_of<Body>();
 };
 
 template <std::size_t Rank, class Body>
