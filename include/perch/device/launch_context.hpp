@@ -121,12 +121,15 @@ class LaunchContext {
   template <class T, class Combine>
   [[nodiscard]] PERCH_DEVICE T block_scan(T value, Combine combine) const {
     value = warp_scan(value, combine);
-    const T* const totals = share_warp_totals(value, lane() + 1 == lane_count());
-    if (warp_rank() > 0) value = combine(fold(totals, warp_rank(), combine), value);
+    T* const totals = warp_totals<T>();
+    if (lane() + 1 == warp_size() && warp_rank() + 1 < warp_count()) totals[warp_rank()] = value;
+    sync_block();
+    if (warp_rank() > 0) value = combine(fold(totals[0], totals + 1, warp_rank() - 1, combine), value);
     sync_block();
     return value;
   }
-  /// Combines the values of all threads in the same way. Every thread gets the result.
+  /// Combines the values of all threads in the same way. Every thread gets the result. `combine` is also
+  /// called for pairs that are out of order, and those results are dropped.
   template <class T, class Combine>
   [[nodiscard]] PERCH_DEVICE T block_reduce(T value, Combine combine) const {
     return reduce_first(block_size(), value, combine);
@@ -187,12 +190,7 @@ class LaunchContext {
   /// The `value` that lane `source` passed. `source` is below `lane_count`.
   template <class T>
   [[nodiscard]] PERCH_DEVICE T shuffle(T value, unsigned source) const {
-    static_assert(std::is_trivially_copyable_v<T>, "perch: only trivially copyable values can be shuffled");
-    std::uint32_t words[(sizeof(T) + 3) / 4] = {};  // NOLINT(*-avoid-c-arrays)
-    __builtin_memcpy(words, static_cast<const void*>(&value), sizeof(T));
-    for (std::uint32_t& word : words) word = detail::backend::shuffle(word, source);
-    __builtin_memcpy(static_cast<void*>(&value), words, sizeof(T));
-    return value;
+    return map_words(value, [=](std::uint32_t word) { return detail::backend::shuffle(word, source); });
   }
   /// Combines the values of lanes 0 to this one, in that order, with an associative `combine`.
   template <class T, class Combine>
@@ -246,31 +244,99 @@ class LaunchContext {
   // A `block_reduce` of the first `count` threads' values. The others pass any value that `combine` takes.
   template <class T, class Combine>
   [[nodiscard]] PERCH_DEVICE T reduce_first(unsigned count, T value, Combine combine) const {
+    const bool has_whole_warps = count == block_size() && count % warp_size() == 0;
+    if constexpr (sizeof(T) <= 8) {
+      // The usual block of 256 threads is a full batch on NVIDIA, and with a constant it takes no other
+      // branch.
+      constexpr unsigned batch = fold_batch<T>;
+      if (count == block_size() && count == batch * warp_size())
+        return reduce_few_warps(batch, value, combine);
+      if (has_whole_warps && count < batch * warp_size())
+        return reduce_few_warps(count / warp_size(), value, combine);
+    }
+
+    // Only the first warp combines the totals, so that the others do not compete with it.
+    value = has_whole_warps ? reduce_to_last_lane(value, combine) : warp_scan(value, combine);
     const unsigned rank = thread_rank();
-    const bool is_last = rank + 1 == count || (rank < count && lane() + 1 == warp_size());
-    const T* const totals = share_warp_totals(warp_scan(value, combine), is_last);
-    value = fold(totals, (count + warp_size() - 1) / warp_size(), combine);
+    const bool has_total = rank + 1 == count || (rank < count && lane() + 1 == warp_size());
+    T* const totals = warp_totals<T>();
+    if (has_total && warp_rank() > 0) totals[warp_rank() - 1] = value;
+    sync_block();
+    T* const result = detail::as<T>(scratch());
+    if (has_total && warp_rank() == 0) *result = fold(value, totals, (count - 1) / warp_size(), combine);
+    sync_block();
+    return *result;
+  }
+
+  // For a block of a few full warps, it is quickest for every thread to combine their totals itself.
+  template <class T, class Combine>
+  [[nodiscard]] PERCH_DEVICE T reduce_few_warps(unsigned warps, T value, Combine combine) const {
+    T* const totals = warp_totals<T>();
+    value = reduce_to_last_lane(value, combine);
+    if (lane() + 1 == warp_size()) totals[warp_rank()] = value;
+    sync_block();
+    value = fold_one_batch<1>(totals[0], totals, warps, combine);
     sync_block();
     return value;
   }
 
-  // A barrier must follow the last read of the result.
-  template <class T>
-  [[nodiscard]] PERCH_DEVICE const T* share_warp_totals(const T& total, bool has_total) const {
-    static_assert(sizeof(T) <= detail::max_reduced_bytes && alignof(T) <= 16,
-                  "perch: a block or a grid reduces values of at most 32 bytes, aligned to at most 16");
-    constexpr std::size_t most_warps = 32;
-    T* const totals = detail::as<T>(detail::backend::block_scratch<most_warps * detail::max_reduced_bytes>());
-    if (has_total) totals[warp_rank()] = total;
-    sync_block();
-    return totals;
+  // Gives the last lane of a full warp what `warp_scan` would, bit for bit. The others get nothing useful.
+  template <class T, class Combine>
+  [[nodiscard]] PERCH_DEVICE T reduce_to_last_lane(T value, Combine combine) const {
+    for (unsigned distance = 1; distance < warp_size(); distance *= 2) {
+      const T earlier =
+          map_words(value, [=](std::uint32_t word) { return detail::backend::shuffle_xor(word, distance); });
+      value = combine(earlier, value);
+    }
+    return value;
   }
 
+  template <class T, class Map>
+  [[nodiscard]] PERCH_DEVICE static T map_words(T value, const Map& map) {
+    static_assert(std::is_trivially_copyable_v<T>, "perch: only trivially copyable values can be shuffled");
+    std::uint32_t words[(sizeof(T) + 3) / 4] = {};  // NOLINT(*-avoid-c-arrays)
+    __builtin_memcpy(words, static_cast<const void*>(&value), sizeof(T));
+    for (std::uint32_t& word : words) word = map(word);
+    __builtin_memcpy(static_cast<void*>(&value), words, sizeof(T));
+    return value;
+  }
+
+  // The scratch memory holds a reduction's result, and then the totals of up to 31 warps. A collective
+  // writes the totals before its first barrier, and reads them before its second. It writes the result after
+  // its first, which no thread passes until all have read the previous result.
+  [[nodiscard]] PERCH_DEVICE static std::byte* scratch() {
+    constexpr std::size_t most_warps = 32;
+    return detail::backend::block_scratch<most_warps * detail::max_reduced_bytes>();
+  }
+  template <class T>
+  [[nodiscard]] PERCH_DEVICE static T* warp_totals() {
+    static_assert(sizeof(T) <= detail::max_reduced_bytes && alignof(T) <= 16,
+                  "perch: a block or a grid reduces values of at most 32 bytes, aligned to at most 16");
+    return detail::as<T>(scratch() + detail::max_reduced_bytes);
+  }
+
+  // These combine `first` with each of the values in turn. The loads of a batch overlap.
+  template <class T>
+  static constexpr unsigned fold_batch = sizeof(T) <= 8 ? 8 : 2;
+  template <unsigned Start, class T, class Combine>
+  [[nodiscard]] PERCH_DEVICE static T fold_one_batch(T first, const T* values, unsigned count,
+                                                     Combine combine) {
+    // A full batch needs no test between one combination and the next.
+    if (count >= fold_batch<T>) [[likely]] {
+      for (unsigned at = Start; at < fold_batch<T>; ++at) first = combine(first, values[at]);
+      return first;
+    }
+    for (unsigned at = Start; at + 1 < fold_batch<T>; ++at) {
+      if (at < count) first = combine(first, values[at]);
+    }
+    return first;
+  }
   template <class T, class Combine>
-  [[nodiscard]] PERCH_DEVICE static T fold(const T* values, unsigned count, Combine combine) {
-    T result = values[0];
-    for (unsigned index = 1; index < count; ++index) result = combine(result, values[index]);
-    return result;
+  [[nodiscard]] PERCH_DEVICE static T fold(T first, const T* values, unsigned count, Combine combine) {
+    PERCH_DETAIL_ROLLED
+    for (unsigned done = 0; done < count; done += fold_batch<T>)
+      first = fold_one_batch<0>(first, values + done, count - done, combine);
+    return first;
   }
 
   detail::Placement placement_;

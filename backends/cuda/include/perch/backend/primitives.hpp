@@ -112,6 +112,9 @@ __device__ inline std::uint32_t lowest_bit(std::uint32_t bits) {
 __device__ inline std::uint32_t shuffle(std::uint32_t value, unsigned source) {
   return __shfl_sync(all_lanes, value, static_cast<int>(source));
 }
+__device__ inline std::uint32_t shuffle_xor(std::uint32_t value, unsigned mask) {
+  return __shfl_xor_sync(all_lanes, value, static_cast<int>(mask));
+}
 
 // A sense-reversing barrier, in which one thread stands for each block. It takes the place of
 // cooperative_groups::grid_group::sync, whose header includes <cuda/atomic>. The two use different words, so

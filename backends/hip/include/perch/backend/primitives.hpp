@@ -123,6 +123,9 @@ __device__ inline std::uint32_t lowest_bit(std::uint32_t bits) {
 __device__ inline std::uint32_t shuffle(std::uint32_t value, unsigned source) {
   return __shfl(value, static_cast<int>(source));
 }
+__device__ inline std::uint32_t shuffle_xor(std::uint32_t value, unsigned mask) {
+  return __shfl_xor(value, static_cast<int>(mask));
+}
 
 template <MemoryScope Reach>
 inline constexpr int hip_scope = Reach == MemoryScope::Block    ? __HIP_MEMORY_SCOPE_WORKGROUP

@@ -55,6 +55,9 @@ inline std::uint32_t lowest_bit(std::uint32_t bits) {
   return static_cast<std::uint32_t>(std::countr_zero(bits));
 }
 std::uint32_t shuffle(std::uint32_t value, unsigned source);
+inline std::uint32_t shuffle_xor(std::uint32_t value, unsigned mask) {
+  return shuffle(value, static_cast<unsigned>(rank_of(thread_idx(), block_dim()) % warp_size()) ^ mask);
+}
 
 // A launch starts only once the previous one has ended.
 inline void wait_for_previous_launch() {}
