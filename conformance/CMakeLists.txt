@@ -34,7 +34,7 @@ set(groups k2k+k2k_flow+k2k_routes+multi_gpu+interop+sharing+accounting+traits+w
            scheduler+scheduler_settings+epochs handlers messaging+leases+lifecycle+refusals+faults+process+frees+model
            launches+atomics+streams+litmus grid_scope extents+graphs+borrowed_streams+stream_buffers+launch_overlap
            clusters+cooperative+channels
-           ordering soak loops+arrays+block_order)
+           ordering soak loops+arrays+block_order+numbers)
 set(PERCH_CONFORMANCE_FILES "" CACHE STRING "If set, the only files under conformance/ whose cases perch-conformance has")
 if(PERCH_CONFORMANCE_FILES)
   set(groups "")

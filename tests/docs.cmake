@@ -2,7 +2,7 @@
 # that the README's snippet is the same as hello.cpp.
 file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/docs/*.md)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${pages})
-set(source "#include <cstdio>\n#include <functional>\n#include <iostream>\n#include <perch/perch.hpp>\n#include <ranges>\n")
+set(source "#include <cstdio>\n#include <functional>\n#include <iostream>\n#include <perch/half.hpp>\n#include <perch/perch.hpp>\n#include <ranges>\n")
 if(TARGET perch::mpi)
   string(APPEND source "#include <perch/mpi.hpp>\n")
 else()

@@ -6,6 +6,7 @@
 #include <span>
 #include <type_traits>
 
+#include "perch/copyable.hpp"
 #include "perch/detail/abi/allocation.hpp"
 #include "perch/detail/abi/stream_allocation.hpp"
 #include "perch/device.hpp"
@@ -16,13 +17,13 @@ namespace perch {
 /// copies that were enqueued before it is destroyed.
 template <class T, MemoryKind Kind>
 class Buffer {
-  static_assert(std::is_trivially_copyable_v<T>, "perch: a buffer's elements must be trivially copyable");
+  static_assert(is_bitwise_copyable<T>, "perch: a buffer's elements must be trivially copyable");
   static_assert(alignof(T) <= detail::Allocation::alignment, "perch: a buffer is aligned to 128 bytes");
 
   static constexpr bool on_host = Kind != MemoryKind::Device;
 
  public:
-  using value_type = T;  ///< Trivially copyable, and aligned to at most 128 bytes.
+  using value_type = T;  ///< Bitwise copyable, and aligned to at most 128 bytes.
 
   /// Makes an empty buffer, which belongs to no device.
   Buffer() = default;
@@ -97,11 +98,11 @@ using PinnedBuffer = Buffer<T, MemoryKind::Pinned>;
 /// device. Events must order another stream's work between those two points. It can be moved but not copied.
 template <class T>
 class StreamBuffer {
-  static_assert(std::is_trivially_copyable_v<T>, "perch: a buffer's elements must be trivially copyable");
+  static_assert(is_bitwise_copyable<T>, "perch: a buffer's elements must be trivially copyable");
   static_assert(alignof(T) <= detail::Allocation::alignment, "perch: a buffer is aligned to 128 bytes");
 
  public:
-  using value_type = T;  ///< Trivially copyable, and aligned to at most 128 bytes.
+  using value_type = T;  ///< Bitwise copyable, and aligned to at most 128 bytes.
 
   /// Makes an empty buffer, which belongs to no stream.
   StreamBuffer() = default;

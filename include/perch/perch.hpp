@@ -1,4 +1,5 @@
-// Includes all of Perch. A file that was named to perch_kernel_sources() gets the device side too.
+// Includes all of Perch but half.hpp, math.hpp and mpi.hpp. A file that was named to perch_kernel_sources()
+// gets the device side too.
 #pragma once
 
 /// @namespace perch
@@ -11,6 +12,7 @@
 
 #include "perch/buffer.hpp"
 #include "perch/channel.hpp"
+#include "perch/copyable.hpp"
 #include "perch/device.hpp"
 #include "perch/error.hpp"
 #include "perch/graph.hpp"

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "perch/copyable.hpp"
 #include "perch/detail/abi/limits.hpp"
 
 namespace perch {
@@ -50,7 +51,7 @@ class SharedLayout {
   /// two from that of `T` to 128, or if the layout would pass 1 GiB.
   template <class T>
   [[nodiscard]] constexpr SharedArray<T> add(std::size_t count, std::size_t alignment = alignof(T)) {
-    static_assert(std::is_trivially_copyable_v<T> && alignof(T) <= detail::max_shared_alignment,
+    static_assert(is_bitwise_copyable<T> && alignof(T) <= detail::max_shared_alignment,
                   "perch: a shared array holds a trivially copyable type, aligned to at most 128 bytes");
     if (!std::has_single_bit(alignment) || alignment < alignof(T) || alignment > detail::max_shared_alignment)
       detail::refuse_shared_alignment(alignment, alignof(T));

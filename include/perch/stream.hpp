@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "perch/backend/native.hpp"
+#include "perch/copyable.hpp"
 #include "perch/detail/abi/entry.hpp"
 #include "perch/detail/abi/launch.hpp"
 #include "perch/device.hpp"
@@ -244,7 +245,7 @@ class Stream {
   static void check_elements() {
     static_assert(std::same_as<From, To>,
                   "perch: a copy's two ends have one element type, and its target is not const");
-    static_assert(std::is_trivially_copyable_v<From>, "perch: a copy's elements must be trivially copyable");
+    static_assert(is_bitwise_copyable<From>, "perch: a copy's elements must be trivially copyable");
   }
 
   void launch(LaunchConfig config, const detail::LaunchRequest& request);

@@ -1,8 +1,9 @@
 // Checks that Perch includes none of CUDA's slow headers, that a file may include them after Perch, and that
 // a kernel can use them, and inline PTX, beside Perch's own operations. CUB and Thrust work on Perch's
-// streams and buffers.
+// streams and buffers, and Perch works with CUDA's 16-bit floats and tensor maps.
 #include <gtest/gtest.h>
 
+#include <perch/half.hpp>
 #include <perch/perch.hpp>
 #include <random>
 
@@ -11,6 +12,9 @@
 #endif
 
 #include <cooperative_groups.h>
+#include <cuda.h>
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
 #include <thrust/execution_policy.h>
 #include <thrust/reverse.h>
 
@@ -121,6 +125,53 @@ TEST(Cuda, CubAndThrustWorkOnPerchsStreamsAndBuffers) {
   stream.copy(values, found);
   stream.synchronize();
   EXPECT_EQ(found, (std::vector<std::uint32_t>{10, 6, 3, 1, 0}));
+}
+
+void square(perch::Stream& stream, __half2* pair, perch::Half* half, perch::BFloat16* bfloat) {
+  stream.parallel_for(1, [=] PERCH_DEVICE(std::uint64_t) {
+    *pair = __hmul2(*pair, *pair);
+    *half = perch::Half(__hmul(half->native(), half->native()));
+    *bfloat = perch::BFloat16(__float2bfloat16(*bfloat * __bfloat162float(bfloat->native())));
+  });
+}
+
+TEST(Cuda, SixteenBitFloatsConvertToCudasOwn) {
+  const perch::Device device;
+  perch::Stream stream(device);
+  perch::CoherentBuffer<__half2> pair(device, 1);
+  perch::CoherentBuffer<perch::Half> half(device, 1);
+  perch::CoherentBuffer<perch::BFloat16> bfloat(device, 1);
+  stream.fill(pair, __half2(perch::Half(2).native(), perch::Half(3).native()));
+  half[0] = perch::Half(1.5F);
+  bfloat[0] = perch::BFloat16(-5);
+  square(stream, pair.data(), half.data(), bfloat.data());
+  stream.synchronize();
+  EXPECT_EQ(__high2float(pair[0]), 9.0F);
+  EXPECT_EQ(static_cast<float>(half[0]), 2.25F);
+  EXPECT_EQ(static_cast<float>(bfloat[0]), 25.0F);
+}
+
+// A tensor copy takes the map's address, which must be aligned and must not be that of a local copy.
+struct InspectMap {
+  std::uint64_t* out;
+  CUtensorMap map;
+
+  __device__ void operator()(perch::LaunchContext& /*ctx*/) const {
+    out[0] = map.opaque[15];
+    out[1] = __isLocal(&map);
+    out[2] = reinterpret_cast<std::uintptr_t>(&map) % 64;
+  }
+};
+
+TEST(Cuda, AKernelHoldsATensorMap) {
+  const perch::Device device;
+  perch::Stream stream(device);
+  perch::CoherentBuffer<std::uint64_t> out(device, 3);
+  InspectMap kernel{out.data(), {}};
+  kernel.map.opaque[15] = 42;
+  stream.launch({}, kernel);
+  stream.synchronize();
+  EXPECT_EQ(std::vector(out.begin(), out.end()), (std::vector<std::uint64_t>{42, 0, 0}));
 }
 
 }  // namespace

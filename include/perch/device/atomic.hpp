@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <bit>
 #include <concepts>
 #include <type_traits>
 
@@ -9,6 +10,21 @@
 #include "perch/memory.hpp"
 
 namespace perch {
+
+namespace detail {
+
+// Whether a floating-point minimum or maximum prefers `value` to `old`.
+template <Update Operation, class T>
+constexpr bool is_more_extreme(T value, T old) {
+  using Bits = std::conditional_t<sizeof(T) == 4, std::int32_t, std::int64_t>;
+  const T low = Operation == Update::Min ? value : old;
+  const T high = Operation == Update::Min ? old : value;
+  // Equal numbers have different bits only if they are the two zeros.
+  if (low == high) return std::bit_cast<Bits>(low) < std::bit_cast<Bits>(high);
+  return low < high || (old != old && value == value);  // NOLINT(misc-redundant-expression): these find NaNs.
+}
+
+}  // namespace detail
 
 /// Like `std::atomic_ref`, for a number of 4 or 8 bytes in shared, device or coherent memory. Operations are
 /// relaxed unless given an order. The host's side of a word in coherent memory is `std::atomic_ref`.
@@ -55,16 +71,6 @@ class AtomicRef {
       return fetch_add(-value, order);
     }
   }
-  PERCH_DEVICE T fetch_min(T value, Order order = Order::relaxed) const
-    requires std::integral<T>
-  {
-    return update<Update::Min>(value, order);
-  }
-  PERCH_DEVICE T fetch_max(T value, Order order = Order::relaxed) const
-    requires std::integral<T>
-  {
-    return update<Update::Max>(value, order);
-  }
   PERCH_DEVICE T fetch_and(T value, Order order = Order::relaxed) const
     requires std::integral<T>
   {
@@ -81,8 +87,34 @@ class AtomicRef {
     return update<Update::Xor>(value, order);
   }
   ///@}
+  ///@{
+  /// Keeps the lesser or the greater of the word and `value`, and returns the old word. For floating point, a
+  /// number is preferred to a NaN, and −0 is less than +0, so the result does not depend on the threads'
+  /// order.
+  PERCH_DEVICE T fetch_min(T value, Order order = Order::relaxed) const {
+    return keep_extreme<Update::Min>(value, order);
+  }
+  PERCH_DEVICE T fetch_max(T value, Order order = Order::relaxed) const {
+    return keep_extreme<Update::Max>(value, order);
+  }
+  ///@}
 
  private:
+  // No instruction that all GPUs have compares floating-point numbers.
+  template <Update Operation>
+  PERCH_DEVICE T keep_extreme(T value, Order order) const {
+    if constexpr (std::integral<T>) {
+      return update<Operation>(value, order);
+    } else {
+      for (T old = load();;) {
+        const bool replaces = detail::is_more_extreme<Operation>(value, old);
+        // An operation that orders memory has to write, even if it changes nothing.
+        if ((!replaces && order == Order::relaxed) || compare_exchange(old, replaces ? value : old, order))
+          return old;
+      }
+    }
+  }
+
   template <Update Operation>
   PERCH_DEVICE T update(T value, Order order) const {
     return detail::backend::atomic_update<Operation, Reach>(word_, value, order);

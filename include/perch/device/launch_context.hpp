@@ -9,6 +9,7 @@
 #include <type_traits>
 
 #include "perch/backend/primitives.hpp"
+#include "perch/copyable.hpp"
 #include "perch/detail/abi/channel_params.hpp"
 #include "perch/detail/kernel/thread_group.hpp"
 #include "perch/detail/protocol/grid_workspace.hpp"
@@ -99,7 +100,7 @@ class LaunchContext {
   /// The block's shared memory, from `offset` bytes to its end. It starts undefined, aligned to 16 bytes.
   template <class T>
   [[nodiscard]] PERCH_DEVICE std::span<T> shared(std::size_t offset = 0) const {
-    static_assert(std::is_trivially_copyable_v<T> && alignof(T) <= 16,
+    static_assert(is_bitwise_copyable<T> && alignof(T) <= 16,
                   "perch: shared memory holds trivially copyable types, aligned to at most 16 bytes");
     const std::size_t bytes = placement_.shared.size();
     return {reinterpret_cast<T*>(placement_.shared.data() + offset),
@@ -293,7 +294,7 @@ class LaunchContext {
 
   template <class T, class Map>
   [[nodiscard]] PERCH_DEVICE static T map_words(T value, const Map& map) {
-    static_assert(std::is_trivially_copyable_v<T>, "perch: only trivially copyable values can be shuffled");
+    static_assert(is_bitwise_copyable<T>, "perch: only trivially copyable values can be shuffled");
     std::uint32_t words[(sizeof(T) + 3) / 4] = {};  // NOLINT(*-avoid-c-arrays)
     __builtin_memcpy(words, static_cast<const void*>(&value), sizeof(T));
     for (std::uint32_t& word : words) word = map(word);

@@ -10,7 +10,7 @@
 namespace perch::detail {
 
 inline constexpr int max_devices = 64;
-inline constexpr std::size_t max_argument_alignment = 64;
+inline constexpr std::size_t max_argument_alignment = 128;  // A CUtensorMap needs this.
 
 // The attributes that a device reports for a kernel when it loads it.
 struct alignas(8) EntryLimits {

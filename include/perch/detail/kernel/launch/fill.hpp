@@ -3,6 +3,7 @@
 
 #include <span>
 
+#include "perch/copyable.hpp"
 #include "perch/detail/kernel/thread_group.hpp"
 
 namespace perch::detail {
@@ -48,3 +49,6 @@ class FillBody {
 };
 
 }  // namespace perch::detail
+
+template <class T>
+inline constexpr bool perch::is_bitwise_copyable<perch::detail::FillBody<T>> = perch::is_bitwise_copyable<T>;

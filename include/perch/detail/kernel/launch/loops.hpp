@@ -159,7 +159,8 @@ struct LoopEntry : LoopEntryOf<LoopEntry<Rank, Body>, Body, Body> {
 template <std::size_t Rank, class T, class Combine, class Body>
 struct ReductionEntry
     : LoopEntryOf<ReductionEntry<Rank, T, Combine, Body>, Body, Reduction<T, Combine, Body>> {
-  static_assert(check_loop_body<Rank, Body>() && check_body<Reduction<T, Combine, Body>>());
+  static_assert(check_loop_body<Rank, Body>() && check_body<T>() &&
+                check_body<Combine, Reduction<T, Combine, Body>>());
   static_assert(RunsWith<Combine, T, T>, "perch: a reduction's `combine` takes two values, and is const");
 
   PERCH_DEVICE static void run(const detail::Argument<Reduction<T, Combine, Body>, LoopParams>& argument) {

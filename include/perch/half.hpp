@@ -1,0 +1,56 @@
+// Declares Half and BFloat16, the two 16-bit floats. It includes no header of a vendor's.
+#pragma once
+
+#include <bit>
+#include <concepts>
+#include <cstdint>
+#include <type_traits>
+
+#include "perch/backend/native.hpp"
+#include "perch/detail/float16.hpp"
+
+namespace perch {
+
+/// A 16-bit float for storage, on the host and the device. Use it as `Half` or `BFloat16`. It converts to
+/// `float` implicitly and exactly, so arithmetic and comparisons are those of `float`. Like a `float`, it is
+/// zero if it is value-initialised, and otherwise starts undefined.
+template <int ExponentBits>
+class BasicFloat16 {
+  static_assert(ExponentBits == detail::half_exponent_bits || ExponentBits == detail::bfloat16_exponent_bits,
+                "perch: a 16-bit float is a Half or a BFloat16");
+
+ public:
+  /// The vendor's type: `__half`, and `__nv_bfloat16` or `__hip_bfloat16`. To use it, include its header.
+  using Native = std::conditional_t<ExponentBits == detail::half_exponent_bits, detail::backend::NativeHalf,
+                                    detail::backend::NativeBFloat16>;
+
+  /// Leaves the value undefined.
+  BasicFloat16() = default;
+  /// Rounds to the nearest value, and a tie to the even one, alike on every backend. A number that is too
+  /// large becomes infinite, and a NaN stays a NaN. An integer is first converted to `double`.
+  template <class Number>
+    requires std::is_arithmetic_v<Number>
+  PERCH_HOST_DEVICE constexpr explicit BasicFloat16(Number value)
+      : bits_(std::same_as<Number, float>
+                  ? detail::round_float<ExponentBits>(static_cast<float>(value))
+                  : detail::round_in_software<ExponentBits>(static_cast<double>(value))) {}
+  /// Takes the bits of the vendor's type.
+  template <std::same_as<Native> Vendors>
+  constexpr explicit BasicFloat16(const Vendors& value) : bits_(std::bit_cast<std::uint16_t>(value)) {}
+
+  /// Returns the same number. `std::bit_cast` converts to and from the 16 bits.
+  // NOLINTNEXTLINE(google-explicit-constructor)
+  PERCH_HOST_DEVICE constexpr operator float() const { return detail::widen<ExponentBits>(bits_); }
+  /// Returns the same bits in the vendor's type.
+  [[nodiscard]] constexpr Native native() const { return std::bit_cast<Native>(bits_); }
+
+ private:
+  std::uint16_t bits_;
+};
+
+/// IEEE 754's binary16, which has 5 bits of exponent and 10 of fraction.
+using Half = BasicFloat16<5>;
+/// bfloat16, which has the 8 bits of exponent of a `float`, and 7 of fraction.
+using BFloat16 = BasicFloat16<8>;
+
+}  // namespace perch
