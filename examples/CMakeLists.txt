@@ -36,3 +36,10 @@ endif()
 # tests/check-package builds this as a separate project. Building it here too gives it Perch's warnings and lint.
 add_executable(perch-example-consumer consumer/main.cpp)
 perch_kernel_sources(perch-example-consumer consumer/counter.cpp consumer/squares.cpp)
+
+# This is a separate project too. The reference backend has a Kokkos at hand, so it also builds it here.
+if(TARGET perch-kokkos)
+  add_executable(perch-example-kokkos)
+  perch_kernel_sources(perch-example-kokkos kokkos/main.cpp)
+  target_link_libraries(perch-example-kokkos PRIVATE perch-kokkos)
+endif()
