@@ -49,7 +49,7 @@ class Arithmetic : public testing::Test {
 };
 
 struct AddPairs {
-  constexpr Pair operator()(Pair left, Pair right) const {
+  constexpr Pair operator()(const Pair& left, const Pair& right) const {
     return {left.first + right.first, left.second + right.second};
   }
 };

@@ -45,7 +45,7 @@ class FillBody;
 // A vector or a std::array is not one, because a device cannot write the memory that those usually have.
 template <class Array>
 concept BufferOrSpan = NonOwningOrLvalue<Array> && (std::ranges::borrowed_range<std::remove_cvref_t<Array>> ||
-                                                    requires(Array& array) { array.span(); });
+                                                    requires(Array& array) { array.span().data(); });
 
 }  // namespace detail
 

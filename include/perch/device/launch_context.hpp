@@ -35,6 +35,8 @@ class ChannelMemory;
 
 }  // namespace detail
 
+// The collectives take small values by copy, even of a type that is not trivially copyable.
+// NOLINTBEGIN(performance-unnecessary-value-param)
 // Nothing here is static, though some could be today: Perch may change where a thread's indices come from.
 // NOLINTBEGIN(readability-convert-member-functions-to-static)
 
@@ -344,5 +346,6 @@ class LaunchContext {
 };
 
 // NOLINTEND(readability-convert-member-functions-to-static)
+// NOLINTEND(performance-unnecessary-value-param)
 
 }  // namespace perch

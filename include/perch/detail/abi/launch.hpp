@@ -88,10 +88,10 @@ struct Argument {
 // kernel's larger argument from this one.
 struct LaunchRequest {
   Entry& plain;
-  Entry* grid_stride;          // This is null if the launch cannot need it.
-  const std::byte* argument;   // This points to an Argument<Body, LaunchParams>.
-  LaunchParams& params;        // This is the part of `argument` that the library fills in.
-  bool is_overlapped = false;  // `plain` is an OverlappedEntry.
+  Entry* grid_stride = nullptr;         // This is null if the launch cannot need it.
+  const std::byte* argument = nullptr;  // This points to an Argument<Body, LaunchParams>.
+  LaunchParams& params;                 // This is the part of `argument` that the library fills in.
+  bool is_overlapped = false;           // `plain` is an OverlappedEntry.
 };
 static_assert(alignof(GridStrideParams) == alignof(LaunchParams), "both follow the body at the same offset");
 

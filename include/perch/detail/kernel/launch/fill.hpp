@@ -38,8 +38,9 @@ class FillBody {
   }
 
  private:
+  static constexpr std::size_t element_bytes = sizeof(T);
   static constexpr std::uint64_t group_size =
-      std::alignment_of_v<T> == sizeof(T) && sizeof(T) < sizeof(Vec16) ? sizeof(Vec16) / sizeof(T) : 1;
+      alignof(T) == element_bytes && element_bytes < sizeof(Vec16) ? sizeof(Vec16) / element_bytes : 1;
 
   Vec16 group_{};
   T* data_;

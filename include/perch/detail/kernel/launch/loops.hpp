@@ -89,6 +89,7 @@ class LoopThread {
   template <bool IsSerial, unsigned Unroll, class T, class Body, class Visit>
   [[nodiscard]] PERCH_DEVICE T fold_rows(T value, const Body& original, const Visit& visit) const {
     // A CPU's compiler knows that no store changes a local copy. A GPU reads the argument as constants.
+    // NOLINTNEXTLINE(performance-unnecessary-copy-initialization)
     const std::conditional_t<IsSerial, Body, const Body&> body = original;
     const auto& begin = params_.range.begin;
     const Dim3 thread = context().global_idx();
