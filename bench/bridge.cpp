@@ -1,6 +1,7 @@
 // perch-bench-mpi: compares the bridge alone with plain MPI, between two ranks. One thread of each rank both
-// drives the LinkProxy and stands in for the kernels, so no GPU and no second core is involved. It exits
-// non-zero if a message was wrong or a target was missed.
+// drives the LinkProxy and stands in for the kernels, so no GPU and no second core is involved. It then runs
+// the rows of rank_hop.cpp, which have kernels. It exits non-zero if a message was wrong or a target was
+// missed.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -10,6 +11,7 @@
 
 #include "mpi/link_proxy.hpp"
 #include "perch/device.hpp"
+#include "rank_hop.hpp"
 
 namespace {
 
@@ -100,9 +102,11 @@ class Bridged {
 
  private:
   static constexpr auto pair_count = static_cast<std::uint8_t>(wire::packet_pairs(sizeof(Message)));
-  static constexpr wire::RingShape shape{sizeof(Message), pair_count,
-                                         static_cast<std::uint8_t>(wire::packet_stride_for(pair_count)),
-                                         log2_window, wire::RingLocation::System};
+  static constexpr wire::RingShape shape = [] {
+    auto made = wire::RingShape::make(sizeof(Message), sizeof(Message), log2_window);
+    made.location = wire::RingLocation::System;
+    return made;
+  }();
   using Body = std::array<wire::Payload12, pair_count - 1>;
 
   void progress() {
@@ -127,7 +131,7 @@ class Bridged {
   }
 
   [[nodiscard]] std::shared_ptr<LinkSet> make_link(LinkSet::Kind kind) const {
-    return std::make_shared<LinkSet>(runtime_, kind, Receiver{{{}, 1, shape}}, std::array{Pair{0, 0}});
+    return std::make_shared<LinkSet>(runtime_, kind, Receiver{{{}, 1, 0, shape}}, std::array{Pair{0, 0}});
   }
 
   Runtime& runtime_ = Access::runtime(perch::Device());
@@ -196,6 +200,7 @@ int main(int argc, char** argv) try {
   MPI_Comm_size(MPI_COMM_WORLD, &size);
   if (size != 2 || argc > 1) throw std::invalid_argument("usage: mpirun -n 2 perch-bench-mpi");
   const bool has_met_targets = run(rank);
+  bench::run_rank_hop();
   MPI_Finalize();
   return has_met_targets ? 0 : 1;
 } catch (const std::exception& error) {

@@ -15,6 +15,7 @@ namespace perch::detail {
 
 class K2kNode;
 class RemotePeers;
+class Resident;
 
 // A kernel as the user names it.
 struct KernelKey {
@@ -75,6 +76,7 @@ struct Link {
 struct ReceiverInfo {
   DestinationId name;  // This is empty for a host subscriber, which has no address.
   std::uint32_t blocks = 0;
+  std::uint32_t max_reply_bytes = 0;
   wire::RingShape shape{};
 };
 
@@ -145,6 +147,8 @@ class LinkSet : public LinkSetDesc {
 
   Allocation rings;
   std::string sender_label;  // How a dead letter names its sender.
+  // For a route within one device, this identifies the sender to the residency manager. It may dangle.
+  const Resident* local_sender = nullptr;
   RemoteEnd remote;
 
   // ---- Under the graph mutex ----
