@@ -37,7 +37,7 @@ struct Layer {
       // This is volatile, so that the compiler keeps it above the wait.
       asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
                    : "=r"(own[at].x), "=r"(own[at].y), "=r"(own[at].z), "=r"(own[at].w)
-                   : "l"(weights + row * loads_per_row + at * 32 + lane));
+                   : "l"(weights + std::size_t{row} * loads_per_row + at * 32 + lane));
     }
     allow_next_and_wait();
     staged[threadIdx.x] = __ldcg(reinterpret_cast<const float4*>(in) + threadIdx.x);

@@ -38,7 +38,8 @@ endfunction()
 # Kokkos gives its flags, such as its GPU's architecture, only to sources whose language is CXX. This gives them to the
 # device compiler too, in each target that has Perch's kernels and links to Kokkos.
 function(_perch_forward_kokkos_flags)
-  if(NOT TARGET Kokkos::kokkoscore)
+  # nvcc cannot take the flags of a Kokkos whose CUDA compiler is clang.
+  if(NOT TARGET Kokkos::kokkoscore OR (Kokkos_ENABLE_CUDA AND Kokkos_CXX_COMPILER_ID STREQUAL "Clang"))
     return()
   endif()
   get_target_property(kokkos Kokkos::kokkoscore ALIASED_TARGET)

@@ -26,7 +26,7 @@ constexpr unsigned min_blocks_on_target() {
 // __grid_constant__ lets the kernel take its argument's address without copying it to local memory.
 template <class Kernel>
 __global__ void __launch_bounds__(Kernel::max_block_size, min_blocks_on_target<Kernel>())
-    perch_kernel(const __grid_constant__ typename Kernel::Argument argument) {
+    perch_kernel(const __grid_constant__ typename Kernel::Argument argument) {  // NOLINT(*-value-param)
   Kernel::run(argument);
 }
 
