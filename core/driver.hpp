@@ -45,6 +45,8 @@ struct Properties {
   bool events_outlive_streams = true;
   // If this is false, a cooperative grid may use multiprocessors that its stream does not have.
   bool confines_cooperative_grids = true;
+  // Loops and reductions are faster as serial launches. This needs the backend's `has_serial_loops`.
+  bool prefers_serial_loops = false;
 };
 
 [[nodiscard]] std::string_view name();
@@ -135,6 +137,11 @@ struct Launch {
   std::string_view name;
   bool resident = false;  // The blocks run until told to leave, so none can wait for another to end.
   bool cooperative = false;
+  // Each block is one thread that never waits: it uses no barrier or warp operation, and does not spin.
+  bool serial = false;
+  // The kernel may start before the one ahead of it has ended, if the backend's `wait_for_previous_launch`
+  // waits for that. It is not cooperative.
+  bool overlapped = false;
 };
 void launch(Stream& stream, const Launch& launch);
 // Whether this thread may try a launch although it may be in a stream's host callback, where vendors permit
@@ -146,7 +153,25 @@ struct Copy {
   std::span<const std::byte> from;
   std::byte* to;
 };
-using Step = std::variant<Launch, Copy>;
+// Copies a box of rows, each of which is consecutive bytes. The box is not empty, and the two sides do not
+// overlap.
+struct StridedCopy {
+  // Neither a row nor a slice starts more than this many bytes after the one before.
+  static constexpr std::uint64_t max_pitch = 0x7fff'ffff;
+
+  struct Pitch {
+    std::uint64_t row_bytes;   // This is at least the box's width.
+    std::uint64_t slice_rows;  // This is at least the box's height.
+  };
+
+  const std::byte* from;
+  std::byte* to;
+  Dim3 box;  // The bytes of a row, the rows of a slice, and the slices.
+  Pitch from_pitch, to_pitch;
+};
+void copy(Stream& stream, const StridedCopy& copy);
+
+using Step = std::variant<Launch, Copy, StridedCopy>;
 
 // Builds a graph of one or more steps, each of which waits for the one before. A launch is cooperative only
 // if the device has `cooperative_capture`. Replays of a graph never overlap, and it is destroyed only after

@@ -1,4 +1,5 @@
-// Includes all of Perch. A file that was named to perch_kernel_sources() gets the device side too.
+// Includes all of Perch but half.hpp, math.hpp and mpi.hpp. A file that was named to perch_kernel_sources()
+// gets the device side too.
 #pragma once
 
 /// @namespace perch
@@ -11,17 +12,21 @@
 
 #include "perch/buffer.hpp"
 #include "perch/channel.hpp"
+#include "perch/copyable.hpp"
 #include "perch/device.hpp"
 #include "perch/error.hpp"
 #include "perch/graph.hpp"
 #include "perch/handler.hpp"
+#include "perch/index_range.hpp"
 #include "perch/kernel.hpp"
 #include "perch/launch_config.hpp"
 #include "perch/launch_extent.hpp"
 #include "perch/launch_options.hpp"
 #include "perch/router.hpp"
+#include "perch/shared_layout.hpp"
 #include "perch/sharing.hpp"
 #include "perch/stream.hpp"
+#include "perch/strided_span.hpp"
 
 #if PERCH_COMPILING_KERNELS
 #include "perch/device/atomic.hpp"

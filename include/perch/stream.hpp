@@ -11,12 +11,15 @@
 #include <utility>
 
 #include "perch/backend/native.hpp"
+#include "perch/copyable.hpp"
 #include "perch/detail/abi/entry.hpp"
 #include "perch/detail/abi/launch.hpp"
 #include "perch/device.hpp"
 #include "perch/graph.hpp"
+#include "perch/index_range.hpp"
 #include "perch/launch_config.hpp"
 #include "perch/launch_extent.hpp"
+#include "perch/strided_span.hpp"
 
 // A null handle means a different stream in a file that is compiled with per-thread default streams. The tag
 // gives such a file its own copy of the inline Stream::borrow, so that the linker does not merge the two.
@@ -36,13 +39,13 @@ namespace driver {
 class Event;
 }
 
-template <class Array>
-concept Contiguous = requires(Array& array) { std::span(array.data(), array.size()); };
+template <class T>
+class FillBody;
 
-// A copy outlives the call that starts it, so it cannot take a temporary that owns its memory.
+// A vector or a std::array is not one, because a device cannot write the memory that those usually have.
 template <class Array>
-concept NonOwningOrLvalue =
-    Contiguous<Array> && (std::is_lvalue_reference_v<Array> || std::ranges::borrowed_range<Array>);
+concept BufferOrSpan = NonOwningOrLvalue<Array> && (std::ranges::borrowed_range<std::remove_cvref_t<Array>> ||
+                                                    requires(Array& array) { array.span().data(); });
 
 }  // namespace detail
 
@@ -102,8 +105,9 @@ class Stream {
   [[nodiscard]] NativeStream native() const;
 
   /// Runs `body(context)` on every thread of the grid, where `context` is a `LaunchContext&`. The body is
-  /// copied during this call, so it must be trivially copyable and at most 3,840 bytes. If the device or the
-  /// kernel cannot take the config, this call throws.
+  /// a function object, or a lambda `[=] PERCH_DEVICE(perch::LaunchContext& ctx) {}`. It is copied during
+  /// this call, so it must be trivially copyable and at most 3,840 bytes. If the device or the kernel cannot
+  /// take the config, this call throws.
   template <class Body>
   void launch(const LaunchConfig& config, const Body& body) {
     detail::Argument<Body, detail::LaunchParams> argument{body, {}};
@@ -126,12 +130,58 @@ class Stream {
     launch(extent, {.block_dim = 256}, body);
   }
 
+  /// Like `launch`, but the kernel may start before the stream's previous launch has ended. A thread calls
+  /// `LaunchContext::wait_for_previous_launch` before it reads what earlier launches write, or writes what
+  /// they use. This is CUDA's programmatic dependent launch. A device that lacks it keeps the stream's order.
+  template <class Body>
+  void launch_overlapped(const LaunchConfig& config, const Body& body) {
+    detail::Argument<Body, detail::LaunchParams> argument{body, {}};
+    launch(config, {detail::OverlappedEntry<Body>::get(), detail::PlainEntry<Body>::fallback(),
+                    bytes_of(argument), argument.params, true});
+  }
+
   /// Runs `body(context)` with all blocks resident at once, where `context` is a `GridContext&`. A grid that
   /// does not fit is refused; see `Device::max_grid_size` and `fill_device`.
   template <class Body>
   void launch_cooperative(const LaunchConfig& config, const Body& body) {
     detail::Argument<Body, detail::CooperativeParams> argument{body, {}};
     launch_cooperative(config, detail::CooperativeEntry<Body>::get(), bytes_of(argument), argument.params);
+  }
+
+  /// Calls `body(x)`, `body(x, y)` or `body(x, y, z)` once for each index of `range`, which is an IndexRange,
+  /// a count or a LaunchExtent. The indices are `std::uint64_t`, and the body is copied as for `launch`. The
+  /// calls run in any order, so none may wait for another. Throws `Status::InvalidArgument` for a range that
+  /// has a negative bound, starts past its end, or has 2⁶³ indices or more.
+  template <detail::RangeOrEnd Range, class Body>
+  void parallel_for(const Range& range, const Body& body) {
+    const auto indices = IndexRange(range);
+    detail::Argument<Body, detail::LoopParams> argument{body, {indices.range_}};
+    launch_loop(detail::LoopEntry<decltype(indices)::rank, Body>::get(), bytes_of(argument), argument.params);
+  }
+
+  /// Combines what `body` returns for each index of `range`, as `parallel_for` calls it, and stores that in
+  /// `*result`, which the device must be able to write. `combine` is associative and commutative, and
+  /// `identity` is the value that it ignores, which is also the result for an empty range. A value has at
+  /// most 32 bytes. The same call on the same device gives the same bits every time.
+  template <detail::RangeOrEnd Range, class T, class Combine, class Body>
+  void parallel_reduce(const Range& range, T* result, const std::type_identity_t<T>& identity,
+                       const Combine& combine, const Body& body) {
+    const auto indices = IndexRange(range);
+    detail::Argument<detail::Reduction<T, Combine, Body>, detail::LoopParams> argument{
+        {body, combine, identity, result}, {indices.range_}};
+    launch_reduction(detail::ReductionEntry<decltype(indices)::rank, T, Combine, Body>::get(),
+                     bytes_of(argument), argument.params, result != nullptr);
+  }
+  /// Does the same, waits for the stream as `synchronize` does, and returns the result. Throws
+  /// `Status::InvalidState` if the stream is recording a Graph or is being captured.
+  template <detail::RangeOrEnd Range, class T, class Combine, class Body>
+  [[nodiscard]] T parallel_reduce(const Range& range, const T& identity, const Combine& combine,
+                                  const Body& body) {
+    const std::shared_ptr<std::byte> memory = memory_for_result();
+    T* const result = reinterpret_cast<T*>(memory.get());
+    parallel_reduce(range, result, identity, combine, body);
+    synchronize();
+    return *result;
   }
 
   /// Enqueues a graph's launches and copies. The stream must be on the graph's device, and must not be
@@ -145,12 +195,27 @@ class Stream {
   void copy(From&& from, To&& to) {  // NOLINT(cppcoreguidelines-missing-std-forward)
     const std::span source(from.data(), from.size());
     const std::span target(to.data(), to.size());
-    static_assert(
-        std::same_as<typename decltype(source)::value_type, typename decltype(target)::element_type>,
-        "perch: a copy's two ends have one element type, and its target is not const");
-    static_assert(std::is_trivially_copyable_v<typename decltype(source)::value_type>,
-                  "perch: a copy's elements must be trivially copyable");
+    check_elements<typename decltype(source)::value_type, typename decltype(target)::element_type>();
     copy_bytes(std::as_bytes(source), std::as_writable_bytes(target));
+  }
+
+  /// Copies between two strided spans with the same extents, under the same rules. They must not overlap.
+  /// Throws `Status::InvalidArgument` if the extents differ, if a span's own elements overlap or interleave,
+  /// or if the two order their dimensions differently in memory.
+  template <class From, class To, std::size_t Rank>
+  void copy(const StridedSpan<From, Rank>& from, const StridedSpan<To, Rank>& to) {
+    check_elements<std::remove_const_t<From>, To>();
+    copy_strided(reinterpret_cast<const std::byte*>(from.data()), from.axes_,
+                 reinterpret_cast<std::byte*>(to.data()), to.axes_, sizeof(To));
+  }
+
+  /// Sets every element of a buffer, or of a span that the device can write, to `value`. This is a launch, so
+  /// its file needs the device compiler.
+  template <detail::BufferOrSpan Array>
+  void fill(Array&& array, const detail::ElementOf<Array>& value) {  // NOLINT(*-missing-std-forward)
+    static_assert(!std::is_const_v<detail::ElementOf<Array>>, "perch: a fill's target is not const");
+    const detail::FillBody<detail::ElementOf<Array>> body({array.data(), array.size()}, value);
+    parallel_for(body.groups(), body);
   }
 
   /// Marks the end of the work enqueued so far.
@@ -173,13 +238,14 @@ class Stream {
 
   template <class Body, class Params>
   static const std::byte* bytes_of(const detail::Argument<Body, Params>& argument) {
-    static_assert(std::is_trivially_copyable_v<Body>,
-                  "perch: a kernel is copied to the device, so it must be trivially copyable");
-    static_assert(sizeof(Body) <= detail::max_body_bytes,
-                  "perch: a kernel object is at most 3,840 bytes; pass a pointer");
-    static_assert(alignof(Body) <= detail::max_argument_alignment,
-                  "perch: a kernel object is aligned to at most 64 bytes");
     return reinterpret_cast<const std::byte*>(&argument);
+  }
+
+  template <class From, class To>
+  static void check_elements() {
+    static_assert(std::same_as<From, To>,
+                  "perch: a copy's two ends have one element type, and its target is not const");
+    static_assert(is_bitwise_copyable<From>, "perch: a copy's elements must be trivially copyable");
   }
 
   void launch(LaunchConfig config, const detail::LaunchRequest& request);
@@ -187,7 +253,14 @@ class Stream {
   // `params` is the part of `argument` that the library fills in.
   void launch_cooperative(LaunchConfig config, detail::Entry& entry, const std::byte* argument,
                           detail::CooperativeParams& params);
+  void launch_loop(detail::Entry& entry, const std::byte* argument, detail::LoopParams& params);
+  void launch_reduction(detail::Entry& entry, const std::byte* argument, detail::LoopParams& params,
+                        bool has_result);
+  // Returns host memory to which a reduction can write its result.
+  [[nodiscard]] std::shared_ptr<std::byte> memory_for_result();
   void copy_bytes(std::span<const std::byte> from, std::span<std::byte> to);
+  void copy_strided(const std::byte* from, std::span<const detail::Axis> from_axes, std::byte* to,
+                    std::span<const detail::Axis> to_axes, std::size_t element_bytes);
   [[nodiscard]] detail::StreamState& state() const;
 
   std::shared_ptr<detail::StreamState> state_;
@@ -198,4 +271,6 @@ class Stream {
 
 #if PERCH_COMPILING_KERNELS
 #include "perch/detail/kernel/launch/entries.hpp"
+#include "perch/detail/kernel/launch/fill.hpp"
+#include "perch/detail/kernel/launch/loops.hpp"
 #endif

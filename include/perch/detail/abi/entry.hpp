@@ -10,7 +10,7 @@
 namespace perch::detail {
 
 inline constexpr int max_devices = 64;
-inline constexpr std::size_t max_argument_alignment = 64;
+inline constexpr std::size_t max_argument_alignment = 128;  // A CUtensorMap needs this.
 
 // The attributes that a device reports for a kernel when it loads it.
 struct alignas(8) EntryLimits {
@@ -54,9 +54,15 @@ class UnloadNotice {
 template <class Body>
 struct PlainEntry;
 template <class Body>
+struct OverlappedEntry;
+template <class Body>
 struct GridStrideEntry;
 template <class Body>
 struct CooperativeEntry;
+template <std::size_t Rank, class Body>
+struct LoopEntry;
+template <std::size_t Rank, class T, class Combine, class Body>
+struct ReductionEntry;
 template <class Handler>
 struct ResidentEntry;
 

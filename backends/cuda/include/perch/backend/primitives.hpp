@@ -4,18 +4,40 @@
 
 #include "perch/backend/atomics.hpp"
 #include "perch/backend/macros.hpp"
+#include "perch/detail/meta/type_name.hpp"
 #include "perch/launch_config.hpp"
 
 namespace perch::detail::backend {
 
+// ptxas ignores a number of blocks that its target has no threads for, so this lowers it to what fits.
+template <class Kernel>
+constexpr unsigned min_blocks_on_target() {
+#if __CUDA_ARCH__ == 750
+  constexpr unsigned warps = 32;
+#elif __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900 || __CUDA_ARCH__ == 1000 || __CUDA_ARCH__ == 1030
+  constexpr unsigned warps = 64;
+#else
+  constexpr unsigned warps = 48;
+#endif
+  constexpr unsigned fitting = warps / ((Kernel::max_block_size + 31) / 32);
+  return Kernel::min_blocks < fitting ? Kernel::min_blocks : fitting;
+}
+
 // __grid_constant__ lets the kernel take its argument's address without copying it to local memory.
 template <class Kernel>
-__global__ void __launch_bounds__(Kernel::max_block_size, 1)
-    perch_kernel(const __grid_constant__ typename Kernel::Argument argument) {
+__global__ void __launch_bounds__(Kernel::max_block_size, min_blocks_on_target<Kernel>())
+    perch_kernel(const __grid_constant__ typename Kernel::Argument argument) {  // NOLINT(*-value-param)
   Kernel::run(argument);
 }
 
 inline constexpr bool limits_threads_per_dim = false;
+inline constexpr bool has_serial_loops = false;
+
+// For the host's compiler, nvcc replaces a device lambda with a placeholder that has the same layout, but
+// another call operator and copy constructor. Only the name tells the two apart, because nvcc's own traits
+// are true of both.
+template <class T>
+inline constexpr bool has_placeholder = raw_type_name<T>().find("dl_wrapper_t<") != std::string_view::npos;
 
 __device__ inline Dim3 thread_idx() { return {threadIdx.x, threadIdx.y, threadIdx.z}; }
 __device__ inline Dim3 block_idx() { return {blockIdx.x, blockIdx.y, blockIdx.z}; }
@@ -64,6 +86,18 @@ __device__ inline void sync_cluster_shared_only() { sync_block(); }
 __device__ inline std::byte* map_shared(std::byte* own, unsigned /*rank*/) { return own; }
 #endif
 
+// Neither does anything unless the launch, or the next one, has a programmatic dependency.
+__device__ inline void wait_for_previous_launch() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+__device__ inline void allow_next_launch() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
 // Lanes that a partial warp lacks count as exited. A mask that is not a constant would cost a MATCH
 // instruction at every use.
 inline constexpr unsigned all_lanes = ~0U;
@@ -77,6 +111,9 @@ __device__ inline std::uint32_t lowest_bit(std::uint32_t bits) {
 }
 __device__ inline std::uint32_t shuffle(std::uint32_t value, unsigned source) {
   return __shfl_sync(all_lanes, value, static_cast<int>(source));
+}
+__device__ inline std::uint32_t shuffle_xor(std::uint32_t value, unsigned mask) {
+  return __shfl_xor_sync(all_lanes, value, static_cast<int>(mask));
 }
 
 // A sense-reversing barrier, in which one thread stands for each block. It takes the place of
@@ -115,6 +152,7 @@ __device__ inline void sleep(std::uint32_t nanoseconds) { __nanosleep(nanosecond
 // A poll across the bus is slow enough to need no further pause.
 __device__ inline bool wait_on(std::uint64_t& /*wake_word*/, std::uint64_t /*until*/) { return false; }
 __device__ inline void trap() { __trap(); }
+__device__ inline void trap(const char* /*cause*/) { trap(); }
 
 inline constexpr bool checks_channels = false;
 template <class Which>

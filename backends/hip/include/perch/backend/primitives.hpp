@@ -14,13 +14,30 @@
 
 namespace perch::detail::backend {
 
+// AMD's second launch bound counts waves on each of a multiprocessor's four SIMDs. Zero sets no bound, and
+// one block always fits.
 template <class Kernel>
-__global__ void __launch_bounds__(Kernel::max_block_size)
+constexpr unsigned min_waves_per_simd() {
+#ifdef __GFX9__
+  constexpr unsigned lanes = 64;
+#else
+  constexpr unsigned lanes = 32;
+#endif
+  constexpr unsigned waves = (Kernel::min_blocks * ((Kernel::max_block_size + lanes - 1) / lanes) + 3) / 4;
+  constexpr unsigned most = 512 / lanes;
+  return Kernel::min_blocks <= 1 ? 0 : waves < most ? waves : most;
+}
+
+template <class Kernel>
+__global__ void __launch_bounds__(Kernel::max_block_size, min_waves_per_simd<Kernel>())
     perch_kernel(const typename Kernel::Argument argument) {
   Kernel::run(argument);
 }
 
 inline constexpr bool limits_threads_per_dim = true;
+inline constexpr bool has_serial_loops = false;
+template <class T>
+inline constexpr bool has_placeholder = false;
 
 // NOLINTBEGIN(readability-static-accessed-through-instance)
 __device__ inline Dim3 thread_idx() { return {threadIdx.x, threadIdx.y, threadIdx.z}; }
@@ -88,6 +105,10 @@ __device__ inline void sync_cluster() { sync_block(); }
 __device__ inline void sync_cluster_shared_only() { sync_block(); }
 __device__ inline std::byte* map_shared(std::byte* own, unsigned /*rank*/) { return own; }
 
+// A launch starts only once the previous one has ended.
+__device__ inline void wait_for_previous_launch() {}
+__device__ inline void allow_next_launch() {}
+
 // Lanes move together, so this only stops the compiler from moving accesses across it.
 __device__ inline void sync_warp() {
   __builtin_amdgcn_fence(__ATOMIC_RELEASE, "wavefront");
@@ -101,6 +122,9 @@ __device__ inline std::uint32_t lowest_bit(std::uint32_t bits) {
 }
 __device__ inline std::uint32_t shuffle(std::uint32_t value, unsigned source) {
   return __shfl(value, static_cast<int>(source));
+}
+__device__ inline std::uint32_t shuffle_xor(std::uint32_t value, unsigned mask) {
+  return __shfl_xor(value, static_cast<int>(mask));
 }
 
 template <MemoryScope Reach>
@@ -214,6 +238,7 @@ __device__ inline bool wait_on(std::uint64_t& /*wake_word*/, std::uint64_t /*unt
   return false;
 }
 __device__ inline void trap() { __builtin_trap(); }
+__device__ inline void trap(const char* /*cause*/) { trap(); }
 
 inline constexpr bool checks_channels = false;
 template <class Which>

@@ -21,6 +21,9 @@ void perch_kernel(const std::byte* argument) {
 }
 
 inline constexpr bool limits_threads_per_dim = true;
+inline constexpr bool has_serial_loops = true;
+template <class T>
+inline constexpr bool has_placeholder = false;
 
 Dim3 thread_idx();
 Dim3 block_idx();
@@ -52,11 +55,18 @@ inline std::uint32_t lowest_bit(std::uint32_t bits) {
   return static_cast<std::uint32_t>(std::countr_zero(bits));
 }
 std::uint32_t shuffle(std::uint32_t value, unsigned source);
+inline std::uint32_t shuffle_xor(std::uint32_t value, unsigned mask) {
+  return shuffle(value, static_cast<unsigned>(rank_of(thread_idx(), block_dim()) % warp_size()) ^ mask);
+}
+
+// A launch starts only once the previous one has ended.
+inline void wait_for_previous_launch() {}
+inline void allow_next_launch() {}
 
 std::uint64_t ticks();
 void sleep(std::uint32_t nanoseconds);
 bool wait_on(std::uint64_t& wake_word, std::uint64_t until);
-void trap();
+void trap(const char* cause = "it trapped");
 
 inline constexpr bool checks_channels = true;
 inline void reconverge() {}
