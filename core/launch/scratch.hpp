@@ -10,7 +10,7 @@ namespace perch::detail {
 
 class LaunchScratch {
  public:
-  // A launch resets the words of the co-residency check, so a used workspace needs no clearing.
+  // Every launch leaves the workspace's counters at zero, so a used workspace needs no clearing.
   [[nodiscard]] GridWorkspace* workspace_of(SlabPool& slab_pool, std::size_t bytes) {
     if (bytes > workspace_bytes_) {
       workspaces_.push_back(slab_pool.acquire<GridWorkspace>(MemoryKind::Device, bytes));

@@ -12,6 +12,7 @@ struct Tuning {
   // The blocks sleep while they are idle, so the host calls `driver::wake` after it writes a doorbell.
   bool wakes_blocks = false;
   // Reading the clock delays a block's next poll, so it polls this many times first, for a few microseconds.
+  // It is at least 2, because the FastLoop's last poll ignores the doorbell.
   std::uint32_t polls_per_clock_read = 48;
   // An idle warp that sleeps frees issue slots for a busy one, but takes a while to wake.
   std::uint32_t polls_before_sleep = 256;

@@ -100,7 +100,7 @@ class AtomicRef {
   ///@}
 
  private:
-  // No instruction that all GPUs have compares floating-point numbers.
+  // Not all GPUs have an atomic minimum or maximum of floating-point numbers.
   template <Update Operation>
   PERCH_DEVICE T keep_extreme(T value, Order order) const {
     if constexpr (std::integral<T>) {
@@ -108,7 +108,7 @@ class AtomicRef {
     } else {
       for (T old = load();;) {
         const bool replaces = detail::is_more_extreme<Operation>(value, old);
-        // An operation that orders memory has to write, even if it changes nothing.
+        // Only a relaxed operation may skip a write that changes nothing.
         if ((!replaces && order == Order::relaxed) || compare_exchange(old, replaces ? value : old, order))
           return old;
       }

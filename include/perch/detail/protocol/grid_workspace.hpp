@@ -1,4 +1,4 @@
-// The device memory that the blocks of one cooperative grid share.
+// The device memory that the blocks of one cooperative grid, or of one `parallel_reduce`, share.
 #pragma once
 
 #include <array>
@@ -14,7 +14,7 @@ inline constexpr std::size_t max_reduced_bytes = 32;
 // grid-scope kernel, the message that is being broadcast follows those, and for a cooperative launch, its
 // channels do.
 struct alignas(128) GridWorkspace {
-  std::uint32_t started, decided;       // kernel/grid/coresidency.hpp uses these two.
+  std::uint32_t started, decided;       // kernel/grid/coresidency.hpp uses both, and a reduction the first.
   std::array<std::byte, 24> broadcast;  // kernel/grid/broadcast.hpp uses this.
   std::uint32_t refused;                // K2kView::followers_refused uses this.
   // backend::sync_grid uses this. Every block polls it, so it has a cache line to itself.

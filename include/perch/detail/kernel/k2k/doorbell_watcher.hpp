@@ -23,7 +23,7 @@
 
 namespace perch::detail {
 
-// Every lane of the first warp makes each call.
+// Every lane of the first warp makes each call, unless its comment says otherwise.
 template <class Handler>
 class DoorbellWatcher {
   using Doorbell = wire::Doorbell;
@@ -49,7 +49,9 @@ class DoorbellWatcher {
     shared.copies_started = shared.copies_done = 0;
     if (backend::has_async_copy()) copy_of(block).initialise();
   }
-  // A copy must not outlive the shared memory that it writes. It takes no longer than a load.
+
+  // The warp waits here because a copy must not outlive the shared memory that it writes. It takes no longer
+  // than a load.
   PERCH_DEVICE static void end_epoch(const Block<Handler>& block) {
     const wire::FastLoopShared& shared = block.fast_loop();
     if (shared.copies_started == shared.copies_done) return;
@@ -57,7 +59,7 @@ class DoorbellWatcher {
     }
   }
 
-  // One thread calls this too, before each FastLoop.
+  // One thread calls this before each FastLoop.
   PERCH_DEVICE static void begin_loop(const Block<Handler>& block, RingCursor cursor) {
     wire::FastLoopShared& shared = block.fast_loop();
     shared.next_host_message = cursor.next;
@@ -78,21 +80,21 @@ class DoorbellWatcher {
     shared().is_quiet = false;
   }
 
-  // This comes before the first poll, and again after each of the host's messages.
+  // Chooses the method, and starts a copy if none is in flight.
   PERCH_DEVICE void prepare() {
     method_ = uniform(thread_, method_for(block_, arbiter().follows_host()));
     copies_done_ = shared().copies_done;
     if (method_ == Method::Copy && thread_.warp_all(shared().copies_started == copies_done_)) start_copy();
   }
 
-  // Returns in some lane whether `listen` may hear anything. This does not wait.
+  // Returns whether `listen` may hear anything, without waiting. The lanes may disagree, so the caller votes.
   [[nodiscard]] PERCH_DEVICE bool is_ready() const {
     const bool has_copy = backend::has_async_copy() && copy_of(block_).is_done(copies_done_);
     return (method_ == Method::Load) | ((method_ == Method::Copy) & has_copy);
   }
 
   // Reads the doorbell, or its copy, and moves a packet that it finds there to the slot. A load takes as long
-  // as several polls of a link, which this takes from `polls_left`, though never the last.
+  // as several polls of a link, so this subtracts those from `polls_left`, but leaves at least 1.
   [[nodiscard]] PERCH_DEVICE Heard listen(RxSlotView<Handler> slot, std::uint32_t& polls_left) {
     constexpr std::uint32_t polls_per_load = 6;
     const std::uint64_t next = shared().next_host_message;

@@ -1,5 +1,5 @@
 // Tells the receive loop when the Arbiter is due to run, and collects the batches' times and counts until
-// then. It stays in registers, and uses only the low 32 bits of the clock. That is enough because it never
+// then. It is a local variable, and uses only the low 32 bits of the clock. That is enough because it never
 // lives as long as those take to wrap, except during one long handler.
 #pragma once
 

@@ -6,14 +6,16 @@
 // packets, one in each lane, and makes a link hot when that word arrives. The loop ends if several links have
 // messages, because a round handles those together, or if the Arbiter has to run.
 //
-// Whatever stays in registers is kept across the handler, which may have only 64. So all that a run of
-// messages on the hot link does not need is in shared memory.
+// Whatever stays in registers is kept across the handler, and a thread may have only 64 registers. So all
+// that a run of messages on the hot link does not need is in shared memory. The loop *prepares* when it
+// leaves that path: it reads the clock, checks the credit and works out the addresses again.
 //
 // Invariants
 //  1. The first warp changes the credit, the endpoints and RxSlot 0 only while the other warps wait at the
 //     barrier before the handler.
 //  2. The links are polled first after each of the host's messages, and the host first when the loop prepares
-//     after a link's message. So a busy source starves no other.
+//     after or before a link's message. So neither starves the other.
+//  3. The window of watched links slides only after it has been polled.
 #pragma once
 
 #include "perch/detail/kernel/k2k/doorbell_watcher.hpp"
@@ -52,6 +54,7 @@ class FastLoop {
   // watch.
   PERCH_DEVICE static void begin(const Block<Handler>& block, std::uint32_t start, RingCursor cursor) {
     block.fast_loop().start = start;
+    block.fast_loop().is_window_unpolled = false;
     Doorbell::begin_loop(block, cursor);
   }
 
@@ -117,10 +120,11 @@ class FastLoop {
             return end();
           polls_left = prepare();
         }
-        // A link that always has a message must not keep the host waiting.
-        if (event == Event::DoorbellReady || event == Event::LinkMessage) {
-          if (const Heard heard = doorbell_.listen(slot(), polls_left); heard != Heard::Nothing)
+        if (listens_after(event)) {
+          if (const Heard heard = doorbell_.listen(slot(), polls_left); heard != Heard::Nothing) {
+            if (rank_ == 0) shared().is_window_unpolled = event == Event::LinkMessage;
             return heard == Heard::Packet ? Source::Host : end();
+          }
         }
       }
 
@@ -139,10 +143,17 @@ class FastLoop {
       } while (--polls_left > 0 && !has_packet && !has_other);
       if (has_packet && watchers == 0) [[likely]]
         return take_from_link();
-      // If the hot link has a message too, this counts as one more watcher.
+      // If the hot link has a message too, then several links have.
       if (has_packet) watchers = ~0U;
       event = watchers != 0 ? Event::OtherLinks : polls_left > 0 ? Event::DoorbellReady : Event::NoMessage;
     }
+  }
+
+  // Links that always have a message must not keep the host waiting. A load across the bus is too slow to go
+  // ahead of a message that has already arrived.
+  [[nodiscard]] PERCH_DEVICE bool listens_after(Event event) const {
+    return event == Event::DoorbellReady || event == Event::LinkMessage ||
+           (event == Event::OtherLinks && doorbell_.method() == Doorbell::Method::Copy);
   }
 
   [[nodiscard]] PERCH_DEVICE Event finish(Source last) {
@@ -172,8 +183,11 @@ class FastLoop {
   [[nodiscard]] PERCH_DEVICE bool account(Event event, std::uint32_t began_at) {
     thread_.sync_warp();
     FastClock clock(thread_, k2k_);
+    // After a link's message, a block without copies stops hearing the host.
+    const auto method =
+        unaccounted_ > 0 && !backend::has_async_copy() ? Doorbell::Method::None : doorbell_.method();
     if (event == Event::HostMessage || unaccounted_ > 0)
-      clock.count_batch(unaccounted_, began_at, now_, idle_ticks(k2k_, doorbell_.method()));
+      clock.count_batch(unaccounted_, began_at, now_, idle_ticks(k2k_, method));
     if (event == Event::NoMessage) clock.count_empty_polls(others_.window().size);
     const bool is_due = clock.is_due(event == Event::Entered);
     now_ = clock.now();
@@ -193,7 +207,7 @@ class FastLoop {
       if (backend::count_bits(watchers) > 1) return false;
       poller_.move_to(others_.link_of(backend::lowest_bit(watchers)), true);
     } else if (event != Event::Entered && rank_ == 0) {
-      others_.slide();
+      if (!std::exchange(shared().is_window_unpolled, false)) others_.slide();
     }
     thread_.sync_warp();
     return true;
@@ -204,7 +218,7 @@ class FastLoop {
     others_.prepare(poller_.rx(), poller_.position());
     if constexpr (prepares_forward) forward_.prepare();
     doorbell_.prepare();
-    // A window that slides does so after each message, and after two polls, of which one hears the host.
+    // A window that slides does so after each message, and after two polls. The last never hears the host.
     const bool slides = thread_.warp_any(others_.slides());
     most_unaccounted_ = slides || doorbell_.expects_host() ? 1 : messages_per_preparation;
     return slides ? 2 : k2k_.params().polls;
@@ -223,7 +237,7 @@ class FastLoop {
     return Source::Link;
   }
 
-  // This runs just after a send, when a reply to that is least likely to be waiting.
+  // A send that uses up the credit makes the loop prepare at once, before a reply to it can be waiting.
   [[nodiscard]] PERCH_DEVICE bool has_credit_after_refresh() const {
     if constexpr (cost > 0) {
       Credits<cost> credits(k2k_);

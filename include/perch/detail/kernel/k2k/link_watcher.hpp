@@ -34,13 +34,13 @@ class LinkWatcher {
     word_ = as<std::uint64_t>(link.ring + ring.packet_at(link.position));
     flag_ = ring.flag(link.position);
     is_hot_link_live_ = k2k_.may_have_message(hot, hot_position);
-    // A send on a link that is being polled anyway changes nothing.
+    // A send on an own link that is hot and live changes nothing, so then every lane checks the other one.
     const std::uint32_t own = is_hot_link_live_ && hot < wire::own_links ? hot ^ 1U : lane_ % wire::own_links;
     own_sent_ = &k2k_.tx()[own].position;
     own_sent_before_ = *own_sent_;
   }
 
-  // Returns true in some lane if `prepare` must be called again before the next poll.
+  // If this is true in any lane, `prepare` must be called again before the next poll.
   [[nodiscard]] PERCH_DEVICE bool has_changed() const { return *own_sent_ != own_sent_before_; }
   [[nodiscard]] PERCH_DEVICE bool is_hot_link_live() const { return is_hot_link_live_; }
 

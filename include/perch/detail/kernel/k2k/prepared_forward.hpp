@@ -35,9 +35,10 @@ class PreparedForward {
     has_missed_ = false;
     const CachedRoute cached = CachedRoute::load(k2k_);
     tx_ = k2k_.tx() + cached.tx();
-    shape_ = tx_->shape;
-    route_ = shape_.pair_count <= thread_.lane_count() ? cached : CachedRoute();
-    ring_ = tx_->ring + lane_ * sizeof(WordPair);
+    const wire::RingShape shape = tx_->shape;
+    route_ = shape.pair_count <= thread_.lane_count() ? cached : CachedRoute();
+    has_pair_ = lane_ < shape.pair_count;
+    is_system_ = shape.location == wire::RingLocation::System;
     move_to(tx_->position);
   }
 
@@ -72,10 +73,9 @@ class PreparedForward {
                                BlockRef<std::uint32_t>(part[1]).load(),
                                BlockRef<std::uint32_t>(part[2]).load()};
     const bool is_staged = thread_.warp_any(is_staged_);
-    const bool stores = is_staged && lane_ < shape_.pair_count;
+    const bool stores = is_staged && has_pair_;
     const WordPair pair = (lane_ == 0 ? head_ : body).pair(flag_);
-    if (Ordered && stores)
-      fence_link(shape_.location == wire::RingLocation::System, std::memory_order::release);
+    if (Ordered && stores) fence_link(is_system_, std::memory_order::release);
     if (stores) backend::store_pair(pair_, pair);
     if (std::exchange(is_staged_, false)) {
       tx_->position = position_ + 1;
@@ -87,8 +87,9 @@ class PreparedForward {
  private:
   PERCH_DEVICE void move_to(std::uint32_t position) {
     position_ = position;
-    pair_ = as<WordPair>(ring_ + shape_.packet_at(position));
-    flag_ = shape_.flag(position);
+    const wire::RingShape shape = tx_->shape;
+    pair_ = as<WordPair>(tx_->ring + shape.packet_at(position)) + lane_;
+    flag_ = shape.flag(position);
   }
 
   const LaunchContext& thread_;
@@ -98,8 +99,8 @@ class PreparedForward {
   bool is_wanted_ = false;
   CachedRoute route_;
   wire::Endpoint* tx_ = k2k_.tx();
-  wire::RingShape shape_{};
-  std::byte* ring_ = tx_->ring;  // This is offset by this lane's pair.
+  bool has_pair_ = false;  // A packet has a pair for this lane.
+  bool is_system_ = false;
   std::uint32_t position_ = 0;
   WordPair* pair_ = nullptr;  // This lane's part of the next packet.
   std::uint32_t flag_ = 0;
