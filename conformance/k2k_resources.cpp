@@ -191,10 +191,11 @@ CASE_F(K2kResources, QueuesAndInboxesThatAreTooLargeAreRefusedWithTheirOptions, 
     EXPECT_TRUE(refuses(Status::OutOfMemory, {"'huge'", "bytes of device memory", "inbox_capacity 65536"},
                         spawn(wide.with_inbox_capacity(65'536))));
   }
-  // Each block's table lists every block of its own kernel.
-  const LaunchOptions publishing = wide.with_max_peers(1024).without_auto_activate();
-  const auto publisher = device.spawn("publisher", Source{}, publishing);
-  const std::size_t blocks = publisher.options().grid_size;
+  // Each block's table lists every block of its own kernel, so the grid stays within the default `max_peers`.
+  const std::size_t blocks =
+      std::min<std::size_t>(device.max_grid_size<Source>(wide), device.info().multiprocessors + 32);
+  const auto publisher =
+      device.spawn("publisher", Source{}, wide.with_grid_size(blocks).without_auto_activate());
   const perch::Topic<BulkForwarder::Span> topic(device);
   topic.add_publisher(publisher);
   if (exceeds(blocks, static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE)))) {

@@ -102,6 +102,7 @@ class FastLoop {
     HostMessage,
     LinkMessage,
     DoorbellReady,
+    ForArbiter,  // The doorbell shows a backlog or a new control word.
     OtherLinks,
     NoMessage
   };
@@ -121,10 +122,10 @@ class FastLoop {
           polls_left = prepare();
         }
         if (listens_after(event)) {
-          if (const Heard heard = doorbell_.listen(slot(), polls_left); heard != Heard::Nothing) {
-            if (rank_ == 0) shared().is_window_unpolled = event == Event::LinkMessage;
-            return heard == Heard::Packet ? Source::Host : end();
-          }
+          const Heard heard = doorbell_.listen(slot(), polls_left);
+          if (heard == Heard::Packet) return take_from_host(event);
+          event = Event::ForArbiter;
+          if (heard == Heard::Other) continue;
         }
       }
 
@@ -178,8 +179,8 @@ class FastLoop {
   }
 
   // Adds the messages and the empty polls since the last call to the ArbiterState. It returns false if the
-  // Arbiter is due. The loop polls once even if the block has been idle for long, or it would never start on
-  // a backend whose idle blocks sleep.
+  // Arbiter is due, and every end of the loop follows it. The loop polls once even if the block has been idle
+  // for long, or it would never start on a backend whose idle blocks sleep.
   [[nodiscard]] PERCH_DEVICE bool account(Event event, std::uint32_t began_at) {
     thread_.sync_warp();
     FastClock clock(thread_, k2k_);
@@ -189,7 +190,7 @@ class FastLoop {
     if (event == Event::HostMessage || unaccounted_ > 0)
       clock.count_batch(unaccounted_, began_at, now_, idle_ticks(k2k_, method));
     if (event == Event::NoMessage) clock.count_empty_polls(others_.window().size);
-    const bool is_due = clock.is_due(event == Event::Entered);
+    const bool is_due = clock.is_due(event == Event::Entered) || event == Event::ForArbiter;
     now_ = clock.now();
     busy_until_ = clock.busy_until();
     thread_.sync_warp();
@@ -235,6 +236,11 @@ class FastLoop {
   [[nodiscard]] PERCH_DEVICE Source take_from_link() const {
     poller_.acquire();
     return Source::Link;
+  }
+
+  [[nodiscard]] PERCH_DEVICE Source take_from_host(Event event) const {
+    if (rank_ == 0) shared().is_window_unpolled = event == Event::LinkMessage;
+    return Source::Host;
   }
 
   // A send that uses up the credit makes the loop prepare at once, before a reply to it can be waiting.
