@@ -122,6 +122,23 @@ CASE_F(Arrays, BadShapesAndStridesAreRefused, "ARR-4") {
       refuses_with("different orders", [&] { stream.copy(whole, StridedSpan(two, {6, 4}, {4, 1})); }));
 }
 
+CASE_F(Arrays, ACopyIsRefusedExactlyIfItsSubspansOverlap, "ARR-4") {
+  perch::DeviceBuffer<int> buffer(device, 60);
+  const StridedSpan whole(buffer, {5, 4, 3});
+  const auto fixed = whole.subspan({2, 1, 1}, {2, 2, 1});
+  for (int at = 0; at < 4 * 3 * 3; ++at) {
+    const int x = at % 4;
+    const int y = at / 4 % 3;
+    const int z = at / 12;
+    const auto copy = [&] { stream.copy(whole.subspan({x, y, z}, {2, 2, 1}), fixed); };
+    if (x > 0 && z == 1)
+      EXPECT_TRUE(refuses(Status::InvalidArgument, {"source and target overlap"}, copy)) << at;
+    else
+      EXPECT_NO_THROW(copy()) << at;
+  }
+  stream.synchronize();
+}
+
 struct alignas(64) CacheLine {
   std::uint32_t word;
 };

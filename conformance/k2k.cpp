@@ -250,6 +250,10 @@ CASE_F(K2kBasic, CarriesSpansLargeValuesAndWhatAMessagePointsTo, "K2K-8 K2K-1") 
     }
     EXPECT_EQ(first.call_for(iota_vector<std::uint16_t>(501), long_timeout).status(),
               Status::MessageTooLarge);
+    EXPECT_TRUE(refuses(Status::MessageTooLarge, {"could not forward", "next kernel's max_message_size"},
+                        [&] { return first.call(iota_vector<std::uint16_t>(501)); }));
+    EXPECT_TRUE(refuses(Status::MessageTooLarge, {"2002 bytes, but max_message_size is 2000"},
+                        [&] { return first.call(iota_vector<std::uint16_t>(1001)); }));
     BulkForwarder::Array32 array32{};
     std::iota(array32.begin(), array32.end(), 5U);
     EXPECT_EQ(first.call(array32), checksum(array32));

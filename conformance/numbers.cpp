@@ -135,6 +135,26 @@ CASE_F(Arithmetic, EverySixteenBitFloatConvertsAndRounds, "NUM-2") {
   expect_roundings<BFloat16>(stream, 0x7f80, 0.10009765625F);
 }
 
+template <class Narrow>
+std::array<float, 7> limits_on_device(perch::Stream& stream) {
+  using Limits = std::numeric_limits<Narrow>;
+  perch::CoherentBuffer<std::array<float, 7>> found(perch::Device(), 1);
+  stream.parallel_for(1, [out = found.data()] PERCH_DEVICE(std::uint64_t) {
+    *out = {Limits::lowest(),      Limits::denorm_min(), Limits::min(),     Limits::epsilon(),
+            Limits::round_error(), Limits::max(),        Limits::infinity()};
+  });
+  stream.synchronize();
+  EXPECT_TRUE(std::isnan(float{Limits::quiet_NaN()}) && std::isnan(float{Limits::signaling_NaN()}));
+  return found[0];
+}
+
+CASE_F(Arithmetic, SixteenBitFloatsHaveNumericLimits, "NUM-2") {
+  EXPECT_EQ(limits_on_device<Half>(stream),
+            (std::array{-65'504.0F, 0x1p-24F, 0x1p-14F, 0x1p-10F, 0.5F, 65'504.0F, infinity}));
+  EXPECT_EQ(limits_on_device<BFloat16>(stream),
+            (std::array{-0x1.fep127F, 0x1p-133F, 0x1p-126F, 0x1p-7F, 0.5F, 0x1.fep127F, infinity}));
+}
+
 // Words 0 to 3 start as NaNs. Word 4 counts the threads that find word 0 so.
 template <class T>
 void find_extremes(perch::Stream& stream, T* words, T not_a_number) {

@@ -5,6 +5,8 @@
 namespace perch::detail {
 namespace {
 
+constexpr std::string_view cannot_forward = "its handler, or one further on, could not forward the message: ";
+
 std::string explain(const KernelInstance& instance, Progress why, BatchDesc refused) {
   const LaunchOptions& options = instance.options();
   const std::uint32_t max_bytes = instance.mailbox_config().layout.max_span_bytes;
@@ -38,6 +40,11 @@ std::string explain(const KernelInstance& instance, Progress why, BatchDesc refu
       return concat("its handler failed the message with code ", why.handler_code,
                     instance.peers() != nullptr ? ", or forwarded it to a kernel that did" : "");
     case Status::MessageTooLarge:
+      if (instance.peers() != nullptr && refused.bytes <= max_bytes) {
+        return concat(cannot_forward,
+                      "its span is longer than the next kernel's max_message_size; "
+                      "give every kernel of the chain the same");
+      }
       return concat("the message has ", refused.bytes, " bytes, but max_message_size is ", max_bytes,
                     "; split it, or raise that to at most ", wire::max_message_bytes);
     case Status::ReplyTooLarge:
@@ -45,12 +52,15 @@ std::string explain(const KernelInstance& instance, Progress why, BatchDesc refu
           "its handler returned a span longer than max_message_size, which is ", max_bytes, " bytes",
           instance.peers() == nullptr
               ? ""
-              : ", or a handler forwarded the call to a kernel whose max_message_size exceeds its own");
+              : "; or, if the call was forwarded, some kernel's max_message_size exceeds that of the kernel "
+                "before it, so give every kernel of the chain the same");
     case Status::WrongType:
       return "its next reply has another type, and stays queued; receive that type, or receive() a variant";
     case Status::NoRoute:
-    case Status::TooManySends:
-      return concat("a handler could not forward the message: its send got ", why.status);
+      return concat(cannot_forward,
+                    "its send got NoRoute; set the address, call Router::route for each hop, "
+                    "and keep the kernels alive");
+    case Status::TooManySends: return concat(cannot_forward, "its send got TooManySends; raise its MaxSends");
     case Status::InvalidState:
       return "its handler forwarded a send, whose reply must go to the output queue; use call or call_async";
     case Status::Deadlock:

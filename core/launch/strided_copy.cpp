@@ -53,6 +53,27 @@ std::vector<CopyAxis> axes_of_copy(std::span<const Axis> from, std::span<const A
   return axes;
 }
 
+// Returns whether two of the target's bytes lie this far apart. The inner axes together reach less far than
+// the outer stride, so only two of the outer indices can be the answer.
+// NOLINTNEXTLINE(misc-no-recursion): each call has one axis fewer.
+bool has_distance(std::span<const CopyAxis> axes, std::uint64_t distance) {
+  if (axes.empty()) return distance == 0;
+  const std::span inner = axes.first(axes.size() - 1);
+  const std::uint64_t stride = axes.back().to_stride;
+  const std::uint64_t index = distance / stride;
+  return (index < axes.back().extent && has_distance(inner, distance % stride)) ||
+         (index + 1 < axes.back().extent && has_distance(inner, stride - distance % stride));
+}
+
+// This finds an overlap only if both sides have the same strides, as two subspans of one span do.
+void refuse_overlap(const std::byte* from, const std::byte* to, std::span<const CopyAxis> axes) {
+  const auto [low, high] =
+      std::minmax({reinterpret_cast<std::uintptr_t>(from), reinterpret_cast<std::uintptr_t>(to)});
+  if (std::ranges::equal(axes, axes, {}, &CopyAxis::from_stride, &CopyAxis::to_stride) &&
+      has_distance(axes, high - low))
+    raise(Status::InvalidArgument, "a copy's source and target overlap; copy through another buffer");
+}
+
 bool is_one_strided_copy(std::span<const CopyAxis> axes) {
   const CopyAxis& outer = axes.back();
   return axes.size() <= 3 && std::max(outer.from_stride, outer.to_stride) <= driver::StridedCopy::max_pitch &&
@@ -122,7 +143,9 @@ void Stream::copy_strided(const std::byte* from, std::span<const detail::Axis> f
                   ", but they must be equal; copy between subspans");
   }
   if (std::ranges::count(to_axes, 0U, &detail::Axis::extent) > 0) return;
-  detail::enqueue_copies(state(), from, to, detail::axes_of_copy(from_axes, to_axes, element_bytes));
+  const std::vector axes = detail::axes_of_copy(from_axes, to_axes, element_bytes);
+  detail::refuse_overlap(from, to, axes);
+  detail::enqueue_copies(state(), from, to, axes);
 }
 
 }  // namespace perch

@@ -4,6 +4,7 @@
 #include <bit>
 #include <concepts>
 #include <cstdint>
+#include <limits>
 #include <type_traits>
 
 #include "perch/backend/native.hpp"
@@ -54,3 +55,39 @@ using Half = BasicFloat16<5>;
 using BFloat16 = BasicFloat16<8>;
 
 }  // namespace perch
+
+/// The limits of `Half` and `BFloat16`. What is not declared here is as for `float`.
+template <int ExponentBits>
+class std::numeric_limits<perch::BasicFloat16<ExponentBits>> : public std::numeric_limits<float> {
+  using Number = perch::BasicFloat16<ExponentBits>;
+  static constexpr bool is_half = ExponentBits == perch::detail::half_exponent_bits;
+  static constexpr int fraction_bits = 15 - ExponentBits;
+  static constexpr int bias = (1 << (ExponentBits - 1)) - 1;
+  static constexpr int infinite = (2 * bias + 1) << fraction_bits;
+
+  static constexpr Number with_bits(int bits) {
+    return std::bit_cast<Number>(static_cast<std::uint16_t>(bits));
+  }
+
+ public:
+  static constexpr bool is_iec559 = is_half;
+  static constexpr int digits = fraction_bits + 1;
+  static constexpr int digits10 = is_half ? 3 : 2;
+  static constexpr int max_digits10 = is_half ? 5 : 4;
+  static constexpr int min_exponent = 2 - bias;
+  static constexpr int max_exponent = bias + 1;
+  static constexpr int min_exponent10 = is_half ? -4 : -37;
+  static constexpr int max_exponent10 = is_half ? 4 : 38;
+
+  static constexpr Number min() noexcept { return with_bits(1 << fraction_bits); }
+  static constexpr Number max() noexcept { return with_bits(infinite - 1); }
+  static constexpr Number lowest() noexcept { return with_bits(0x8000 + infinite - 1); }
+  static constexpr Number epsilon() noexcept { return with_bits((bias - fraction_bits) << fraction_bits); }
+  static constexpr Number round_error() noexcept { return with_bits((bias - 1) << fraction_bits); }
+  static constexpr Number infinity() noexcept { return with_bits(infinite); }
+  // NOLINTBEGIN(readability-identifier-naming)
+  static constexpr Number quiet_NaN() noexcept { return with_bits(0x7fff); }
+  static constexpr Number signaling_NaN() noexcept { return with_bits(infinite + 1); }
+  // NOLINTEND(readability-identifier-naming)
+  static constexpr Number denorm_min() noexcept { return with_bits(1); }
+};

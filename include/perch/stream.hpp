@@ -201,7 +201,7 @@ class Stream {
 
   /// Copies between two strided spans with the same extents, under the same rules. They must not overlap.
   /// Throws `Status::InvalidArgument` if the extents differ, if a span's own elements overlap or interleave,
-  /// or if the two order their dimensions differently in memory.
+  /// if two spans with the same strides overlap, or if the two order their dimensions differently in memory.
   template <class From, class To, std::size_t Rank>
   void copy(const StridedSpan<From, Rank>& from, const StridedSpan<To, Rank>& to) {
     check_elements<std::remove_const_t<From>, To>();

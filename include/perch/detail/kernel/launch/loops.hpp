@@ -149,6 +149,16 @@ struct LoopEntry : LoopEntryOf<LoopEntry<Rank, Body>, Body, Body> {
   }
 };
 
+// Whether a function takes two numbers of types that cannot hold every T. A template never does.
+template <class T, class Parameter, class Number = std::remove_cvref_t<Parameter>>
+concept Narrows =
+    std::is_arithmetic_v<T> && std::is_arithmetic_v<Number> && !requires(T value) { Number{value}; };
+template <class T, class Result, class Function, class Left, class Right>
+std::bool_constant<Narrows<T, Left> || Narrows<T, Right>> narrows(Result (Function::*)(Left, Right) const);
+template <class Function, class T>
+concept NarrowsArguments =
+    !backend::has_placeholder<Function> && decltype(narrows<T>(&Function::operator()))::value;
+
 // Each block reduces its own indices, and the last block to finish reduces the blocks' results. No block
 // waits for another, and which of them is last does not change the order of combination.
 //
@@ -163,6 +173,8 @@ struct ReductionEntry
   static_assert(check_loop_body<Rank, Body>() && check_body<T>() &&
                 check_body<Combine, Reduction<T, Combine, Body>>());
   static_assert(RunsWith<Combine, T, T>, "perch: a reduction's `combine` takes two values, and is const");
+  static_assert(!NarrowsArguments<Combine, T>,
+                "perch: a reduction's `combine` takes a narrower type than its result has");
 
   PERCH_DEVICE static void run(const detail::Argument<Reduction<T, Combine, Body>, LoopParams>& argument) {
     const Reduction<T, Combine, Body>& reduction = argument.body;
