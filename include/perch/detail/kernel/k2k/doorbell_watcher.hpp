@@ -95,7 +95,8 @@ class DoorbellWatcher {
 
   // Reads the doorbell, or its copy, and moves a packet that it finds there to the slot. A load takes as long
   // as several polls of a link, so this subtracts those from `polls_left`, but leaves at least 1.
-  [[nodiscard]] PERCH_DEVICE Heard listen(RxSlotView<Handler> slot, std::uint32_t& polls_left) {
+  [[nodiscard]] PERCH_DEVICE Heard listen(RxSlotView<Handler> slot, std::uint32_t& polls_left,
+                                          bool wants_next_copy) {
     constexpr std::uint32_t polls_per_load = 6;
     const std::uint64_t next = shared().next_host_message;
     const std::uint64_t control = arbiter().control;
@@ -113,7 +114,7 @@ class DoorbellWatcher {
     } else if (thread_.warp_all(is_ready())) {
       word = shared().doorbell[Packet::word_of(lane_)];
       if (++copies_done_; lane_ == 0) shared().copies_done = copies_done_;
-      if (thread_.warp_all(word <= latest_known && expects_host())) start_copy();
+      if (thread_.warp_all(word <= latest_known && (wants_next_copy || expects_host()))) start_copy();
     }
     if (!thread_.warp_any(word > latest_known)) return Heard::Nothing;
 

@@ -93,6 +93,7 @@ class FastLoop {
   static constexpr std::uint32_t end_of_loop = wire::max_types + 1;  // No message has this type.
   // Preparing takes longer than a hop, so a run of messages on one link does so only after this many.
   static constexpr std::uint32_t messages_per_preparation = 32;
+  static constexpr std::uint32_t messages_before_streaming = 16;
 
   // Why the first warp has left the path from one message to the next.
   // NOLINTNEXTLINE(performance-enum-size)
@@ -119,35 +120,50 @@ class FastLoop {
         if (event != Event::DoorbellReady) {
           if (!account(event, began_at) || !choose_link(event, watchers) || !has_credit_after_refresh())
             return end();
-          polls_left = prepare();
+          polls_left = prepare(event);
         }
         if (listens_after(event)) {
-          const Heard heard = doorbell_.listen(slot(), polls_left);
+          const Heard heard = doorbell_.listen(slot(), polls_left, is_streaming());
           if (heard == Heard::Packet) return take_from_host(event);
           event = Event::ForArbiter;
           if (heard == Heard::Other) continue;
         }
       }
 
-      // The loads of one poll are in flight together.
       const auto target = poller_.prepare();
-      WordPair pair = wire::Payload12{}.pair(target.flag ^ 1U);
-      bool has_packet = false;
-      bool has_other = false;
-      do {
-        if (others_.is_hot_link_live()) pair = backend::load_pair(target.from);
-        const bool has_word = others_.poll();
-        const bool is_ready = doorbell_.is_ready();
-        has_packet = thread_.warp_all(target.accept(pair));
-        watchers = static_cast<std::uint32_t>(thread_.ballot(has_word));
-        has_other = thread_.warp_any(has_word | is_ready);
-      } while (--polls_left > 0 && !has_packet && !has_other);
+      const bool has_packet = thread_.warp_any(is_streaming()) ? poll<false>(target, polls_left, watchers)
+                                                               : poll<true>(target, polls_left, watchers);
       if (has_packet && watchers == 0) [[likely]]
         return take_from_link();
       // If the hot link has a message too, then several links have.
       if (has_packet) watchers = ~0U;
       event = watchers != 0 ? Event::OtherLinks : polls_left > 0 ? Event::DoorbellReady : Event::NoMessage;
     }
+  }
+
+  // Polls until something arrives or no polls are left, and returns whether the hot link has a packet. The
+  // loads of one poll are in flight together.
+  template <bool WatchesDoorbell>
+  [[nodiscard]] PERCH_DEVICE bool poll(const typename LinkPoller<Handler>::Target& target,
+                                       std::uint32_t& polls_left, std::uint32_t& watchers) const {
+    WordPair pair = wire::Payload12{}.pair(target.flag ^ 1U);
+    bool has_packet = false;
+    bool has_other = false;
+    do {
+      if (others_.is_hot_link_live()) pair = backend::load_pair(target.from);
+      const bool has_word = others_.poll();
+      const bool is_ready = WatchesDoorbell && doorbell_.is_ready();
+      has_packet = thread_.warp_all(target.accept(pair));
+      watchers = static_cast<std::uint32_t>(thread_.ballot(has_word));
+      has_other = WatchesDoorbell ? thread_.warp_any(has_word | is_ready) : watchers != 0;
+    } while (--polls_left > 0 && !has_packet && !has_other);
+    return has_packet;
+  }
+
+  // Returns whether messages keep coming on the hot link. Checking for the doorbell's copy would lengthen
+  // each poll, so the loop then does that only when it prepares.
+  [[nodiscard]] PERCH_DEVICE bool is_streaming() const {
+    return most_unaccounted_ == messages_per_preparation;
   }
 
   // Links that always have a message must not keep the host waiting. A load across the bus is too slow to go
@@ -215,13 +231,15 @@ class FastLoop {
   }
 
   // Works out every address, and returns how many polls may follow before the clock is read again.
-  [[nodiscard]] PERCH_DEVICE std::uint32_t prepare() {
+  [[nodiscard]] PERCH_DEVICE std::uint32_t prepare(Event event) {
     others_.prepare(poller_.rx(), poller_.position());
     if constexpr (prepares_forward) forward_.prepare();
     doorbell_.prepare();
     // A window that slides does so after each message, and after two polls. The last never hears the host.
     const bool slides = thread_.warp_any(others_.slides());
-    most_unaccounted_ = slides || doorbell_.expects_host() ? 1 : messages_per_preparation;
+    most_unaccounted_ = slides || doorbell_.expects_host() ? 1
+                        : event == Event::LinkMessage      ? messages_per_preparation
+                                                           : messages_before_streaming;
     return slides ? 2 : k2k_.params().polls;
   }
 
