@@ -76,7 +76,7 @@ struct WithoutK2k {
 // Two blocks pass the message back and forth, at the given location. Each thread has one part of it.
 template <class Part>
 struct ChannelPingPong {
-  static constexpr std::uint32_t parts = sizeof(Message64) / sizeof(Part);
+  static constexpr std::uint32_t parts = sizeof(Message64) / sizeof(Part);  // NOLINT(bugprone-sizeof-*)
   static constexpr std::uint32_t spacing = 8 * parts;
   using Parts = perch::Channel<Part, spacing * locations>;
   PERCH_TRAITS(perch::Channels<Parts>{}, perch::MaxBlockSize{256});

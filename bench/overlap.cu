@@ -35,9 +35,10 @@ struct Layer {
     std::array<uint4, loads_per_lane> own{};
     for (unsigned at = 0; at < loads_per_lane; ++at) {
       // This is volatile, so that the compiler keeps it above the wait.
-      asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
-                   : "=r"(own[at].x), "=r"(own[at].y), "=r"(own[at].z), "=r"(own[at].w)
-                   : "l"(weights + std::size_t{row} * loads_per_row + at * 32 + lane));
+      asm volatile(
+          "ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
+          : "=r"(own[at].x), "=r"(own[at].y), "=r"(own[at].z), "=r"(own[at].w)
+          : "l"(weights + (std::size_t{row} * loads_per_row + static_cast<std::size_t>(at * 32) + lane)));
     }
     allow_next_and_wait();
     staged[threadIdx.x] = __ldcg(reinterpret_cast<const float4*>(in) + threadIdx.x);

@@ -148,7 +148,7 @@ struct UseSharedArrays {
   SharedArray<std::uint8_t> bytes;
   SharedArray<std::uint32_t> words;
   SharedArray<CacheLine> lines;
-  std::array<std::uint64_t, 3>* out;
+  std::array<std::uint64_t, 3>* out = nullptr;
 
   PERCH_DEVICE void operator()(perch::LaunchContext& ctx) const {
     const unsigned own = ctx.thread_rank();

@@ -41,6 +41,7 @@ Words words_of(std::uint64_t number, std::uint64_t hops_left, std::uint64_t hops
   return words;
 }
 
+// NOLINTNEXTLINE(misc-multiple-inheritance): it is how GoogleTest adds a parameter to a fixture.
 class K2kCalls : public K2kFixture, public testing::WithParamInterface<StressCondition> {
  protected:
   void SetUp() override {

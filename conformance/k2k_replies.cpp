@@ -8,6 +8,7 @@ namespace {
 constexpr LaunchOptions replier_options =
     LaunchOptions::single_block(33).with_inbox_capacity(2).with_queue_capacity(4).with_max_message_size(3000);
 
+// NOLINTNEXTLINE(misc-multiple-inheritance): it is how GoogleTest adds a parameter to a fixture.
 class LongReplies : public K2kFixture, public testing::WithParamInterface<StressCondition> {
  protected:
   template <class Handler, class Next>

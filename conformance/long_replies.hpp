@@ -11,12 +11,12 @@ using MediumReply = std::array<std::uint16_t, 101>;
 using LargeReply = std::array<std::uint16_t, 300>;
 using SpanReply = std::span<const std::uint16_t>;
 
-enum class Via : std::uint32_t { Forward, Ask, Send };
+enum class Via : std::uint32_t { Forward, Ask, Send };  // NOLINT(*-enum-size): Want has no padding.
 
 // A request for the numbers from `first` on. A kernel with no target replies, and any other passes it on.
 template <class Reply>
 struct Want {
-  std::uint32_t first;
+  std::uint32_t first = 0;
   std::uint32_t length = 0;  // For a span.
   Via via = Via::Forward;
 };

@@ -12,8 +12,8 @@ struct Hasher {
   using Accepts =
       perch::Messages<std::uint64_t, std::span<const std::uint32_t>, SeqMessage, Ask, std::uint32_t>;
   static constexpr std::uint32_t most_threads = 96;
-  std::uint64_t hash;
-  std::uint32_t* hook_threads;  // This counts the threads that ran `on_enter`, and then `on_leave`.
+  std::uint64_t hash = 0;
+  std::uint32_t* hook_threads = nullptr;  // This counts the threads that ran `on_enter`, and then `on_leave`.
   std::array<std::uint32_t, 40> doubled{};
   std::array<std::uint32_t, 4> next_seq{};
 

@@ -164,10 +164,10 @@ struct StridedCopy {
     std::uint64_t slice_rows;  // This is at least the box's height.
   };
 
-  const std::byte* from;
-  std::byte* to;
+  const std::byte* from = nullptr;
+  std::byte* to = nullptr;
   Dim3 box;  // The bytes of a row, the rows of a slice, and the slices.
-  Pitch from_pitch, to_pitch;
+  Pitch from_pitch{}, to_pitch{};
 };
 void copy(Stream& stream, const StridedCopy& copy);
 

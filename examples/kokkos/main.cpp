@@ -27,7 +27,7 @@ struct RowSum {
 
 void fill_with_kokkos(const Kokkos::DefaultExecutionSpace& space, const Matrix& matrix) {
   Kokkos::parallel_for(
-      "fill", Kokkos::RangePolicy<>(space, 0, rows * columns),
+      "fill", Kokkos::RangePolicy<>(space, 0, std::int64_t{rows} * columns),
       KOKKOS_LAMBDA(std::int64_t at) { matrix(at / columns, at % columns) = static_cast<double>(at); });
 }
 

@@ -58,6 +58,7 @@ using BFloat16 = BasicFloat16<8>;
 
 /// The limits of `Half` and `BFloat16`. What is not declared here is as for `float`.
 template <int ExponentBits>
+// NOLINTNEXTLINE(bugprone-std-namespace-modification): the standard allows this specialisation.
 class std::numeric_limits<perch::BasicFloat16<ExponentBits>> : public std::numeric_limits<float> {
   using Number = perch::BasicFloat16<ExponentBits>;
   static constexpr bool is_half = ExponentBits == perch::detail::half_exponent_bits;
@@ -70,6 +71,8 @@ class std::numeric_limits<perch::BasicFloat16<ExponentBits>> : public std::numer
   }
 
  public:
+  ///@{
+  /// These have their standard meanings.
   static constexpr bool is_iec559 = is_half;
   static constexpr int digits = fraction_bits + 1;
   static constexpr int digits10 = is_half ? 3 : 2;
@@ -90,4 +93,5 @@ class std::numeric_limits<perch::BasicFloat16<ExponentBits>> : public std::numer
   static constexpr Number signaling_NaN() noexcept { return with_bits(infinite + 1); }
   // NOLINTEND(readability-identifier-naming)
   static constexpr Number denorm_min() noexcept { return with_bits(1); }
+  ///@}
 };

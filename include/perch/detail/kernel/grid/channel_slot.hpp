@@ -18,7 +18,7 @@ class ChannelSlot {
   using Value = typename Which::Value;
   // nvcc would assemble a value from an array of bytes one by one.
   using Part = std::conditional_t<sizeof(Value) % 4 == 0, std::uint32_t, std::byte>;
-  using Parts = std::array<Part, sizeof(Value) / sizeof(Part)>;
+  using Parts = std::array<Part, sizeof(Value) / sizeof(Part)>;  // NOLINT(bugprone-sizeof-expression)
   using Count = AtomicRef<std::uint32_t>;
 
   static constexpr bool is_ordered = Which::ordering == Ordering::ReleaseAcquire;

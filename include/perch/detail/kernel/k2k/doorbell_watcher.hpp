@@ -90,7 +90,7 @@ class DoorbellWatcher {
   // Returns whether `listen` may hear anything, without waiting. The lanes may disagree, so the caller votes.
   [[nodiscard]] PERCH_DEVICE bool is_ready() const {
     const bool has_copy = backend::has_async_copy() && copy_of(block_).is_done(copies_done_);
-    return (method_ == Method::Load) | ((method_ == Method::Copy) & has_copy);
+    return method_ == Method::Load || (method_ == Method::Copy && has_copy);
   }
 
   // Reads the doorbell, or its copy, and moves a packet that it finds there to the slot. A load takes as long

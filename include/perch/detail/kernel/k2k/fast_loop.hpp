@@ -108,6 +108,11 @@ class FastLoop {
     NoMessage
   };
 
+  // This is `||` without its branches.
+  [[nodiscard]] static constexpr bool either(std::same_as<bool> auto... each) {
+    return (static_cast<unsigned>(each) | ...) != 0;
+  }
+
   // Finishes the last message, if there was one, and waits for the next. It returns None to end the loop. The
   // slow cases come first, so that a message on the hot link takes no branch on its way to the handler.
   // NOLINTNEXTLINE(readability-function-cognitive-complexity)
@@ -155,7 +160,7 @@ class FastLoop {
       const bool is_ready = WatchesDoorbell && doorbell_.is_ready();
       has_packet = thread_.warp_all(target.accept(pair));
       watchers = static_cast<std::uint32_t>(thread_.ballot(has_word));
-      has_other = WatchesDoorbell ? thread_.warp_any(has_word | is_ready) : watchers != 0;
+      has_other = WatchesDoorbell ? thread_.warp_any(has_word || is_ready) : watchers != 0;
     } while (--polls_left > 0 && !has_packet && !has_other);
     return has_packet;
   }
@@ -183,11 +188,11 @@ class FastLoop {
     poller_.finish({rank_, thread_.lane_count()});
     thread_.sync_warp();
     now_ = static_cast<std::uint32_t>(thread_.ticks());
-    // These are bitwise, so that their loads overlap and nothing branches before the vote.
-    const bool must_prepare = FastClock::has_passed(now_, busy_until_) |
-                              (++unaccounted_ >= most_unaccounted_) | (k2k_.shared().credit < cost) |
-                              others_.has_changed();
-    if (!thread_.warp_any(must_prepare | (prepares_forward && forward_.has_changed()))) [[likely]]
+    // The loads overlap, and nothing branches before the vote.
+    const bool must_prepare =
+        either(FastClock::has_passed(now_, busy_until_), ++unaccounted_ >= most_unaccounted_,
+               k2k_.shared().credit < cost, others_.has_changed());
+    if (!thread_.warp_any(either(must_prepare, prepares_forward && forward_.has_changed()))) [[likely]]
       return Event::None;
     if (thread_.warp_any(must_prepare)) return Event::LinkMessage;
     forward_.prepare();

@@ -47,7 +47,7 @@ struct SendArgs : SendMode {
   // The token that a Forward passes on, which is otherwise empty. The send clears it if the current message
   // has failed, so that whoever waits for that gets the failure, and not the receiver's reply.
   wire::ReplyToken& token;
-  Reservation reservation;
+  Reservation reservation{};
 };
 
 template <class Senders, bool Ordered>
@@ -173,7 +173,7 @@ class LinkWriter {
   }
 
   // Claims the next slot of the block's reply link, and returns a token for it.
-  [[nodiscard]] PERCH_DEVICE wire::ReplyToken reserve_reply(SendMode mode) const {
+  [[nodiscard]] PERCH_DEVICE wire::ReplyToken reserve_reply(const SendMode& mode) const {
     using Place = wire::ReplyToken::Place;
     wire::Endpoint& link = k2k_.tx()[wire::reply_link];
     const std::uint32_t position = claim_slot(link);

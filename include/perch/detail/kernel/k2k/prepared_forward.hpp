@@ -68,7 +68,8 @@ class PreparedForward {
     constexpr std::uint32_t pairs = wire::reply_buffer_bytes / sizeof(wire::Payload12);
     thread_.sync_warp();
     // The receiver ignores what follows the message. Atomic loads stay ahead of the vote, and so overlap it.
-    std::uint32_t* const part = as<std::uint32_t>(outbox_) + 3 * least(lane_ - 1, pairs - 1);
+    std::uint32_t* const part =
+        as<std::uint32_t>(outbox_) + static_cast<std::size_t>(3 * least(lane_ - 1, pairs - 1));
     const wire::Payload12 body{BlockRef<std::uint32_t>(part[0]).load(),
                                BlockRef<std::uint32_t>(part[1]).load(),
                                BlockRef<std::uint32_t>(part[2]).load()};
