@@ -11,7 +11,7 @@ using Words = std::array<std::uint64_t, 8>;
 struct Forwarder {
   struct Stop {};
   using Accepts = perch::Messages<Words, perch::Address<Words, Words>, Stop>;
-  PERCH_TRAITS(perch::Ordering::MessageOnly, perch::MaxSends{1});
+  PERCH_TRAITS(perch::Ordering::MessageOnly, perch::MaxSends{1}, perch::MaxBlockSize{64});
   perch::Address<Words, Words> next{};
   bool is_stopped = false;
 
@@ -73,7 +73,9 @@ CASE_P(K2kCalls, LoneCallsArriveWholeAndPassAlongEitherLink, "K2K-29 K2K-3 HW-11
 
 CASE_P(K2kCalls, AreAnsweredBesideAnEndlessChain, "K2K-29 K2K-2") {
   auto endless = first.block(0).call_async(words_of(0, ~std::uint64_t{0}));
-  for (std::uint32_t call = 0; call < calls() / 4; ++call) {
+  // Few calls arrive just as a handler of the chain ends, so the conditions that are quick make many.
+  const std::uint32_t count = calls() <= 100 ? calls() / 4 : rounds(600, 5'000);
+  for (std::uint32_t call = 0; call < count; ++call) {
     ASSERT_EQ(first.block(0).call_for(words_of(call, call % 2), long_timeout).value(),
               words_of(call, 0, call % 2));
   }

@@ -24,6 +24,7 @@ if(NOT ${CMAKE_HIP_COMPILER_ROCM_ROOT}/include IN_LIST CMAKE_HIP_IMPLICIT_INCLUD
 endif()
 add_test(NAME amd-scopes COMMAND ${here}/tests/check-scopes ${CMAKE_HIP_COMPILER} ${flags})
 add_test(NAME amd-atomics COMMAND ${here}/tests/check-atomics ${CMAKE_HIP_COMPILER} ${flags})
-set_tests_properties(amd-scopes amd-atomics PROPERTIES TIMEOUT 300)
+# These only compile, and CI gives them only the processor time that the timing-sensitive tests leave.
+set_tests_properties(amd-scopes amd-atomics PROPERTIES TIMEOUT 1200)
 add_test(NAME amd-targets COMMAND ${CMAKE_COMMAND} -DCMAKE_HIP_COMPILER=${CMAKE_HIP_COMPILER}
          "-DCMAKE_HIP_FLAGS=${CMAKE_HIP_FLAGS}" -DWORK=${CMAKE_CURRENT_BINARY_DIR}/amd-targets -P ${here}/tests/targets.cmake)
