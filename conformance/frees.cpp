@@ -33,13 +33,7 @@ CASE(Frees, WaitForNoLaunchAndEndNoLease, "PRO-7") {
     ASSERT_TRUE(gate.wait_until_entered());
     bystander.call(1U);
 
-    // On a busy host a kernel can start late, and the kernels then take turns for a tenth of a second.
-    std::uint64_t leases = 0;
-    ASSERT_TRUE(eventually([&] {
-      leases = bystander.metrics().leases;
-      std::this_thread::sleep_for(150ms);
-      return launches_block() || bystander.metrics().leases == leases;
-    }));
+    const std::uint64_t leases = settled_leases(bystander);
     on_device = {};
     pinned = {};
     coherent = {};

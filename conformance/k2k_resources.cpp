@@ -144,13 +144,7 @@ CASE(DestroyedRequester, EndsNoOtherKernelsLease, "K2K-21 PRO-7") {
     const auto bystander =
         device.spawn("bystander", Sink{}, keeps_lease ? k2k_options.with_lease(perch::forever) : k2k_options);
     bystander.call(GetStats{});
-    // On a busy host a kernel can start late, and is then relaunched.
-    std::uint64_t leases = 0;
-    ASSERT_TRUE(eventually([&] {
-      leases = bystander.metrics().leases;
-      std::this_thread::sleep_for(150ms);
-      return !keeps_lease || bystander.metrics().leases == leases;
-    }));
+    const std::uint64_t leases = keeps_lease ? settled_leases(bystander) : 0;
     source.reset();
     bystander.call(GetStats{});
     EXPECT_TRUE(!keeps_lease || bystander.metrics().leases == leases);

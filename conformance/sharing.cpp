@@ -209,12 +209,7 @@ CASE(OnDemand, OnceItIsOffAForeignFreeWaitsForTheLeaseAgain, "LEA-10") {
     perch::set_leave_on_demand(false);
     const auto kernel = spawn_sequencer(small_options.with_lease(perch::forever));
     EXPECT_EQ(kernel.call(0U), (Response{0, 0, 0}));
-    // On a busy machine a kernel can start late. It is then time-sliced for 100 ms, which would end the free.
-    ASSERT_TRUE(eventually([&] {
-      const std::uint64_t leases = kernel.metrics().leases;
-      std::this_thread::sleep_for(150ms);
-      return kernel.metrics().leases == leases;
-    }));
+    settled_leases(kernel);
     std::future<void> freeing = std::async(std::launch::async, [&] { memory.reset(); });
     EXPECT_EQ(freeing.wait_for(30ms), std::future_status::timeout);
     const YieldGuard guard{perch::Device()};

@@ -78,7 +78,7 @@ CASE_F(StreamBuffers, GiveTheirMemoryBackAndLeaveResidentKernelsAlone, "DEV-8 LE
   const std::size_t bytes = rounds(1U << 20U, 1U << 27U);
   const auto kernel = spawn_sequencer(small_options.with_lease(1h));
   kernel.call(0U);
-  const std::uint64_t leases = kernel.metrics().leases;
+  const std::uint64_t leases = settled_leases(kernel);
   const std::size_t before = own_device_bytes();
   const std::uint32_t count = rounds(20, static_cast<std::uint32_t>(2 * device.info().memory_bytes / bytes));
   for (std::uint32_t made = 0; made < count; ++made)

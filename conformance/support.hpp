@@ -59,6 +59,19 @@ bool eventually(const Condition& holds) {
   return true;
 }
 
+// Returns the launches of a kernel with a long lease, once that count has stopped growing. On a busy host a
+// kernel can start late, and is then time-sliced for a tenth of a second.
+template <class Handler>
+std::uint64_t settled_leases(const perch::Kernel<Handler>& kernel) {
+  std::uint64_t leases = 0;
+  EXPECT_TRUE(eventually([&] {
+    leases = kernel.metrics().leases;
+    std::this_thread::sleep_for(150ms);
+    return launches_block() || kernel.metrics().leases == leases;
+  }));
+  return leases;
+}
+
 // Succeeds if `action` throws an Error that has this code, and whose message contains each of these words.
 template <class Action>
 testing::AssertionResult refuses(Status code, std::initializer_list<std::string_view> words,
