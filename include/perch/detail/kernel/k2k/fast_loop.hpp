@@ -38,9 +38,10 @@ class FastLoop {
       cost == 1 && !Block<Handler>::is_grid && launch_bound_of<Handler>() <= 256;
 
  public:
-  // The first warp needs a lane for each pair of a packet.
+  // The first warp needs a lane for each pair of a packet. At grid scope the loop's registers would make the
+  // handler spill.
   [[nodiscard]] PERCH_DEVICE static bool is_usable(const Block<Handler>& block) {
-    return block.thread.block_size() >= 1U << Slot::layout(block.k2k).log2_lanes;
+    return !Block<Handler>::is_grid && block.thread.block_size() >= 1U << Slot::layout(block.k2k).log2_lanes;
   }
 
   // Returns how long the block stays in this loop without a message before it publishes its progress. That
