@@ -1,6 +1,7 @@
 // The scheduler's benchmarks:
 // - uts_t3l times the uts example on its deepest tree, against a level-by-level search.
 // - scheduler_rate counts empty work items, against fetch-adds on one counter.
+// - priority_rate counts the same items with 16 priority levels, against one level.
 // - scheduler_uniform times equal items with stealing on, against as many workers with no scheduler.
 // - strategies_* time each strategy on four kinds of work, and have no target.
 #include <cooperative_groups.h>
@@ -120,15 +121,11 @@ struct Fork {
   }
 };
 
-bench::Figures rate() {
+// Returns a side of a comparison, which appends billions of items a second.
+auto tree_rate(const perch::Kernel<Fork>& kernel) {
   constexpr std::uint32_t height = 26;
   constexpr std::uint64_t items = (std::uint64_t{2} << height) - 1;
-  const perch::Device device;
-  const auto kernel = device.spawn(
-      "fork", Fork{}, perch::LaunchOptions{}.with_grid_size(device.info().multiprocessors).with_scheduler());
-  raw::FetchAddBaseline fetch_adds(device);
-
-  const auto perch = [&](bench::Samples& samples) {
+  return [&kernel](bench::Samples& samples) {
     const bench::ScopedActivation active(kernel);
     const std::uint64_t before = items_run(kernel);
     samples.push_back(items / 1000.0 / bench::microseconds_of([&] {
@@ -137,9 +134,27 @@ bench::Figures rate() {
                       }));
     bench::require(items_run(kernel) - before == items, "an item was lost or repeated");
   };
+}
+
+bench::Figures rate() {
+  const perch::Device device;
+  const auto kernel = device.spawn(
+      "fork", Fork{}, perch::LaunchOptions{}.with_grid_size(device.info().multiprocessors).with_scheduler());
+  raw::FetchAddBaseline fetch_adds(device);
   return bench::interleave(
-             3s, perch, [&](bench::Samples& samples) { samples.push_back(fetch_adds.billions_a_second()); })
+             3s, tree_rate(kernel),
+             [&](bench::Samples& samples) { samples.push_back(fetch_adds.billions_a_second()); })
       .at(0.5);
+}
+
+bench::Figures priority_rate() {
+  const perch::Device device;
+  const auto options =
+      perch::LaunchOptions{}.with_grid_size(device.info().multiprocessors).without_auto_activate();
+  const auto levels =
+      device.spawn("levels", Fork{}, options.with_scheduler(perch::SchedulerConfig{.priority_levels = 16}));
+  const auto plain = device.spawn("plain", Fork{}, options.with_scheduler());
+  return bench::interleave(3s, tree_rate(levels), tree_rate(plain)).at(0.5);
 }
 
 // ---- scheduler_uniform ----
@@ -308,6 +323,7 @@ bench::Figures tree_t3() {
 
 const bool registered = bench::add_row("uts_t3l", "ms", bench::at_most(0.5), uts_t3l) &&
                         bench::add_row("scheduler_rate", "G/s", bench::at_least(9.0), rate) &&
+                        bench::add_row("priority_rate", "G/s", bench::at_least(0.5), priority_rate) &&
                         bench::add_row("scheduler_uniform", "ms", bench::at_most(1.1), uniform) &&
                         bench::add_row("strategies_dealt", "ms", {}, equal_items<true>) &&
                         bench::add_row("strategies_burst", "ms", {}, equal_items<false>) &&

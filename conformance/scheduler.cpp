@@ -9,10 +9,7 @@ namespace {
 
 // NOLINTNEXTLINE(misc-multiple-inheritance): it is how GoogleTest adds a parameter to a fixture.
 class Strategies : public SchedulerFixture, public testing::WithParamInterface<SchedulingStrategy> {};
-INSTANTIATE_TEST_SUITE_P(Each, Strategies,
-                         testing::Values(SchedulingStrategy::Static, SchedulingStrategy::RoundRobin,
-                                         SchedulingStrategy::Priority, SchedulingStrategy::WorkStealing,
-                                         SchedulingStrategy::WorkSharing, SchedulingStrategy::Hybrid),
+INSTANTIATE_TEST_SUITE_P(Each, Strategies, testing::ValuesIn(all_strategies),
                          testing::PrintToStringParamName());
 
 CASE_P(Strategies, EachItemRunsOnceUnderAnyLeaseAndMode, "SCH-1 SCH-2") {

@@ -10,6 +10,10 @@ using perch::SchedulerWarpConfig;
 using perch::SchedulingStrategy;
 using perch::WorkMetrics;
 
+inline constexpr std::array all_strategies{SchedulingStrategy::Static,      SchedulingStrategy::RoundRobin,
+                                           SchedulingStrategy::Priority,    SchedulingStrategy::WorkStealing,
+                                           SchedulingStrategy::WorkSharing, SchedulingStrategy::Hybrid};
+
 // The payload of a work item. The item represents the node `node + index`.
 struct Job {
   std::uint32_t node = 0;

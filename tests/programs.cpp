@@ -248,6 +248,23 @@ TEST(Uts, ReportsBadArguments) {
   for (const auto& [arguments, words] : cases) expect_complaint("./perch-example-uts " + arguments, words);
 }
 
+// The program itself compares every distance with Dijkstra's.
+TEST(Sssp, FindsTheShortestPaths) {
+  EXPECT_EQ(run("./perch-example-sssp --side 1").out, "reached 1\nitems 1\n");
+  for (const char* arguments :
+       {"--side 40", "--side 33 --max-weight 1 --seed 5", "--side 20 --max-weight 65535"}) {
+    const Outcome outcome = run(std::string("./perch-example-sssp ") + arguments);
+    EXPECT_EQ(outcome.code, 0) << arguments;
+    EXPECT_TRUE(outcome.out.starts_with("reached ")) << arguments;
+  }
+}
+
+TEST(Sssp, ReportsBadArguments) {
+  expect_complaint("./perch-example-sssp", "--side");
+  expect_complaint("./perch-example-sssp --side 0", "--side: '0' is not a whole number from 1 to 8192");
+  expect_complaint("./perch-example-sssp --side 4 --max-weight 0", "--max-weight: '0' is not");
+}
+
 TEST(Hello, KeepsARunningSum) { EXPECT_EQ(run("./perch-example-hello").out, "+ 2 = 2\n+ 3 = 5\n+ 4 = 9\n"); }
 
 TEST(Latency, ChecksItsReplies) {

@@ -9,16 +9,15 @@ namespace perch::detail {
 
 inline wire::SchedulerLayout region_layout(const KernelDescriptor& descriptor,
                                            const SchedulerWarpConfig& config) {
-  const std::size_t levels = config.scheduler.priority_levels;
-  return {wire::entry_stride(descriptor.entry_bytes), narrow(levels),
-          narrow(std::bit_floor(config.work_queue_capacity / levels))};
+  return {wire::entry_stride(descriptor.entry_bytes), narrow(config.work_queue_capacity)};
 }
 
-// Returns the entries that a warp cache holds for each thread. Cached work has no priority and is not
-// distributed, so a kernel that needs either has no cache.
+// Returns the entries that a warp cache holds for each thread. Cached work runs newest first and is not
+// distributed, so a kernel that needs another order, or RoundRobin, has no cache.
 inline std::size_t cache_depth(const KernelDescriptor& descriptor, const SchedulerConfig& config) {
   const bool has_cache = descriptor.scope == Scope::Thread && descriptor.max_spawns > 0 &&
-                         config.priority_levels == 1 && config.strategy != SchedulingStrategy::RoundRobin;
+                         descriptor.work_order == WorkOrder::NewestFirst &&
+                         config.strategy != SchedulingStrategy::RoundRobin;
   return has_cache ? 3 : 0;
 }
 
@@ -26,7 +25,7 @@ inline std::size_t cache_depth(const KernelDescriptor& descriptor, const Schedul
 inline std::size_t shared_bytes_for_scheduler(const KernelDescriptor& descriptor,
                                               const LaunchOptions& options) {
   const wire::SchedulerLayout region = region_layout(descriptor, options.scheduler);
-  return region.pools() +
+  return region.pool() +
          cache_depth(descriptor, options.scheduler.scheduler) * options.block_size * region.stride;
 }
 
@@ -35,20 +34,28 @@ inline wire::SchedulerParams lay_out_scheduler(const KernelDescriptor& descripto
                                                const LaunchOptions& options, std::size_t warp_size) {
   const SchedulerWarpConfig& config = options.scheduler;
   const wire::SchedulerLayout region = region_layout(descriptor, config);
-  const std::size_t pool = config.pool_capacity / region.levels;
+  const std::size_t levels = config.scheduler.priority_levels;
+  // The ring holds one level, so the pool must be able to stand in for it.
+  const std::size_t pool = config.pool_capacity + (levels > 1 ? config.work_queue_capacity : 0);
   const std::size_t cached = cache_depth(descriptor, config.scheduler);
   wire::SchedulerParams params{};
   params.scheduler_warp = narrow(config.scheduler_warp_id);
-  params.levels = region.levels;
+  params.levels = narrow(levels);
   params.ring_capacity = region.ring_capacity;
-  params.intake_limit = narrow((region.ring_capacity + pool + 1) / 2);
+  params.intake_limit = narrow(((config.work_queue_capacity + config.pool_capacity) / levels + 1) / 2);
   // When an epoch ends, the workers put back the items that they hold. That must not count as an overflow.
   params.pool_capacity = narrow(pool + (descriptor.max_spawns > 0 ? options.block_size * (1 + cached) : 0));
-  params.pool_stride = narrow(params.pool_capacity + options.block_size * (descriptor.max_spawns + cached));
+  // The reserve is for what the workers may still spawn, and for one batch that the scheduler warp takes in.
+  const std::size_t reserve = options.block_size * (descriptor.max_spawns + cached) + warp_size;
+  // Each level can have a page at both ends that is partly empty.
+  const std::size_t pages = div_ceil(params.pool_capacity + reserve, wire::page_entries) + 2 * levels;
+  params.pool_stride = narrow(pages * wire::page_entries);
   params.cache_capacity = narrow(cached * warp_size);
-  const std::size_t pool_bytes = std::size_t{region.levels} * params.pool_stride * region.stride;
+  const std::size_t pool_bytes =
+      std::size_t{params.pool_stride} * region.stride +
+      (levels > 1 ? wire::page_table_of(params.levels, params.pool_stride) * sizeof(std::uint32_t) : 0);
   params.region_bytes =
-      wire::round_up(region.saved_shared() + region.pools() + pool_bytes, sizeof(wire::TransferSlot));
+      wire::round_up(region.saved_shared() + region.pool() + pool_bytes, sizeof(wire::TransferSlot));
   params.steal_threshold = narrow(config.scheduler.steal_threshold);
   params.share_threshold = narrow(config.scheduler.share_threshold);
   params.max_batch = std::min(narrow(config.scheduler.max_steal_batch), params.intake_limit);

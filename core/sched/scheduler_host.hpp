@@ -67,7 +67,6 @@ class SchedulerHost final : public Feature {
                    concat("perch: kernel '", instance_.name(), "': its block ", block,
                           " has more work waiting than its work_queue_capacity of ",
                           config.work_queue_capacity, " and pool_capacity of ", config.pool_capacity, " hold",
-                          params_.levels > 1 ? concat(", divided among ", params_.levels, " levels") : "",
                           "; terminate hands the work back, for a kernel with a larger pool"));
     }
     return std::nullopt;
@@ -139,7 +138,7 @@ class SchedulerHost final : public Feature {
         "a refusal that the handler ignores is an error, and one that it reads is not reported");
   }
 
-  // Copies one block's region from the device, and visits what is in its transfer slot, deques and pools.
+  // Copies one block's region from the device, and visits what is in its transfer slot, ring and pool.
   void hand_back_from(std::size_t block, FunctionRef<void(const UnhandledView&)> visit) const {
     const std::uint32_t entry_bytes = instance_.descriptor().entry_bytes;
     const wire::SchedulerLayout layout = region_layout(instance_.descriptor(), instance_.options().scheduler);
@@ -152,27 +151,34 @@ class SchedulerHost final : public Feature {
     std::vector<std::byte> item(sizes_of(instance_.descriptor()).message_bytes);
     const auto visit_entry = [&](std::span<const std::byte> entries, std::size_t index, std::uint32_t level) {
       std::ranges::copy(entries.subspan(index * layout.stride, entry_bytes), item.begin());
-      item[entry_bytes] = std::byte{wire::priority_of(level, layout.levels)};
+      item[entry_bytes] = std::byte{wire::priority_of(level, params_.levels)};
       visit({item, 0, block, false});
     };
 
-    const std::size_t pools = layout.saved_shared() + layout.pools();
-    const std::vector<std::byte> front = fetch(0, pools);
+    const std::size_t pool_at = layout.saved_shared() + layout.pool();
+    const std::vector<std::byte> front = fetch(0, pool_at);
     const auto from = [&](std::size_t offset) { return std::span(front).subspan(offset); };
     const wire::TransferState transfer{from_bytes<wire::TransferSlot>(front).state};
     for (std::size_t at = 0; at < transfer.entries(); ++at)
       visit_entry(from(wire::SchedulerLayout::batch()), at, transfer.level());
     const auto saved = from_bytes<wire::SchedulerShared>(from(layout.saved_shared()));
-    for (std::uint32_t level = 0; level < layout.levels; ++level) {
+    const bool has_pooled = std::ranges::any_of(saved.deques, &wire::Deque::pooled);
+    const std::vector<std::byte> pool =
+        has_pooled ? fetch(pool_at, params_.region_bytes - pool_at) : std::vector<std::byte>();
+    const auto pool_index = [&](std::uint32_t level, std::uint32_t place) {
+      if (params_.levels == 1) return place;
+      const std::size_t word = wire::page_table_of(level, params_.pool_stride) + place / wire::page_entries;
+      const std::size_t offset =
+          std::size_t{params_.pool_stride} * layout.stride + word * sizeof(std::uint32_t);
+      return from_bytes<std::uint32_t>(std::span(pool).subspan(offset)) * wire::page_entries +
+             place % wire::page_entries;
+    };
+    for (std::uint32_t level = 0; level < params_.levels; ++level) {
       const wire::Deque deque = saved.deques.at(level);
-      for (std::uint32_t at = deque.bottom; at != deque.top; ++at)
-        visit_entry(from(layout.saved_shared() + layout.rings()),
-                    level * layout.ring_capacity + at % layout.ring_capacity, level);
-      if (deque.pooled == 0) continue;
-      const std::size_t pool_bytes = std::size_t{params_.pool_stride} * layout.stride;
-      const std::vector<std::byte> pool = fetch(pools + level * pool_bytes, pool_bytes);
       for (std::uint32_t at = 0; at < deque.pooled; ++at)
-        visit_entry(pool, deque.in_pool(at, params_.pool_stride), level);
+        visit_entry(pool, pool_index(level, deque.in_pool(at, params_.pool_stride)), level);
+      for (std::uint32_t at = deque.bottom; at != deque.top; ++at)
+        visit_entry(from(layout.saved_shared() + layout.ring()), at % layout.ring_capacity, level);
     }
   }
 

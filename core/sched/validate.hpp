@@ -35,6 +35,9 @@ inline void validate_scheduler(std::string_view kernel, const LaunchOptions& opt
   check.range("strategy", static_cast<std::size_t>(policy.strategy), 0,
               static_cast<std::size_t>(SchedulingStrategy::Hybrid));
   check.range("priority_levels", policy.priority_levels, 1, wire::max_levels);
+  if (descriptor.work_order == WorkOrder::LowestKeyFirst)
+    check.range("priority_levels", policy.priority_levels, 1, 1,
+                " with LowestKeyFirst; make the priority part of the key");
   check.range("work_queue_capacity", config.work_queue_capacity, policy.priority_levels, wire::max_capacity,
               " entries, at least one for each level");
   check.power_of_two("work_queue_capacity", config.work_queue_capacity);

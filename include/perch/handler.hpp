@@ -11,9 +11,9 @@
 ///     PERCH_TRAITS(perch::Scope::Serial, perch::MaxSends{1}, perch::Hook::OnEnter);
 ///
 /// The arguments are values of `Scope`, `Ordering`, `MaxBlockSize`, `MinBlocksPerMultiprocessor`, `MaxSends`,
-/// `NoSends`, `MaxSpawns`, `Channels` and `Hook`, in any order. An ordinary kernel can have `MaxBlockSize`,
-/// `MinBlocksPerMultiprocessor` and `Channels`. A trait that is misspelt, repeated, out of range or of
-/// another type does not compile. The type stays an aggregate, and keeps its size.
+/// `NoSends`, `MaxSpawns`, `WorkOrder`, `Channels` and `Hook`, in any order. An ordinary kernel can have
+/// `MaxBlockSize`, `MinBlocksPerMultiprocessor` and `Channels`. A trait that is misspelt, repeated, out of
+/// range or of another type does not compile. The type stays an aggregate, and keeps its size.
 ///
 /// This is a macro because a member with a misspelt name, or a private one, would compile and have no effect.
 #define PERCH_TRAITS(...)                     \
@@ -66,6 +66,16 @@ enum class MaxSends : std::uint32_t {};
 enum class MaxSpawns : std::uint32_t {};
 
 // NOLINTEND(performance-enum-size)
+
+/// Which of its waiting items a block runs next: `PERCH_TRAITS(perch::MaxSpawns{4},
+/// perch::WorkOrder::OldestFirst);`.
+enum class WorkOrder : std::uint8_t {
+  NewestFirst,  ///< The newest of the highest priority, which searches depth first. This is the default.
+  OldestFirst,  ///< The oldest of the highest priority, which searches breadth first.
+  /// The one with the lowest key. The handler has a static `key_of(const Payload&)`, which returns an integer
+  /// or a floating-point number. The kernel has one priority level.
+  LowestKeyFirst,
+};
 
 /// The accepted types whose handlers send nothing, and so never wait for space in an inbox:
 /// `PERCH_TRAITS(perch::MaxSends{1}, perch::NoSends<Query>{});`.

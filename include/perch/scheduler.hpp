@@ -41,7 +41,7 @@ struct SchedulerConfig {
   std::size_t share_threshold = 64;     ///< A block shares the items that wait in it beyond this many.
   std::size_t max_steal_batch = 32;     ///< Queue entries that move at once, by any strategy: 1 to 32.
   std::size_t steal_neighborhood = 16;  ///< Blocks to which one block can move work: 1 to 32.
-  std::size_t priority_levels = 1;      ///< 1 to 16. They divide the queue and the pool equally.
+  std::size_t priority_levels = 1;      ///< 1 to 16. They share the queue and the pool.
 
   /// Compares every field, whether or not the strategy uses it.
   friend constexpr bool operator==(const SchedulerConfig&, const SchedulerConfig&) = default;

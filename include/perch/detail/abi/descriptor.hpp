@@ -46,6 +46,7 @@ struct KernelDescriptor {
   std::uint32_t entry_bytes = 0;  // The size of a work queue's entry, or zero without the scheduler.
   std::uint32_t max_spawns = 0;
   bool tracks_spawn_status = false;  // Whether Perch can tell that the handler has read a refusal.
+  WorkOrder work_order = WorkOrder::NewestFirst;
 };
 
 }  // namespace perch::detail

@@ -108,7 +108,7 @@ struct Invocation {
 // The running of a work item, in one thread. The Worker collects the results after the handler has returned.
 template <Scheduled Handler>
 struct Invocation<Handler> {  // NOLINT(cppcoreguidelines-pro-type-member-init): it has no default value.
-  using Payload = typename PayloadOf<typename Handler::Accepts>::type;
+  using Payload = WorkPayload<Handler>;
   using Item = WorkItem<Payload>;
   static constexpr std::uint32_t max_spawns = max_spawns_of<Handler>();
 

@@ -38,6 +38,7 @@ constexpr unsigned kind_of(Channels<Listed...>) {
   return 256U;
 }
 constexpr unsigned kind_of(MinBlocksPerMultiprocessor) { return 512U; }
+constexpr unsigned kind_of(WorkOrder order) { return order <= WorkOrder::LowestKeyFirst ? 1U << 16U : 0U; }
 constexpr unsigned kind_of(auto) { return 0; }
 
 template <class Trait, class Other>
@@ -71,7 +72,7 @@ struct TraitList {
 
   static_assert(((detail::kind_of(Listed) != 0) && ...),
                 "perch: a trait is a Scope, Ordering, MaxBlockSize, MinBlocksPerMultiprocessor, MaxSends, "
-                "NoSends, MaxSpawns, Channels or Hook");
+                "NoSends, MaxSpawns, WorkOrder, Channels or Hook");
   static_assert(kinds == (0U + ... + detail::kind_of(Listed)),
                 "perch: PERCH_TRAITS lists each trait only once");
 
@@ -186,6 +187,11 @@ constexpr std::uint32_t max_spawns_of() {
     return static_cast<std::uint32_t>(TraitsOf<Handler>::value_or(MaxSpawns{0}));
 }
 
+template <class Handler>
+constexpr WorkOrder work_order_of() {
+  return TraitsOf<Handler>::value_or(WorkOrder::NewestFirst);
+}
+
 template <class List>
 inline constexpr bool is_messages = false;
 template <class... Types>
@@ -250,6 +256,8 @@ constexpr void check_declarations() {
   if constexpr (IsHandler<T>) {
     static_assert(!List::has(NoSends<>{}) || HasK2k<T>,
                   "perch: NoSends is for a handler that declares MaxSends");
+    static_assert(!List::has(WorkOrder{}) || Scheduled<T>,
+                  "perch: WorkOrder is for a handler that declares MaxSpawns");
     static_assert(List::template names_only<typename T::Accepts>,
                   "perch: each type in NoSends must be in the handler's Accepts");
     static_assert(

@@ -25,6 +25,16 @@ struct PayloadOf<Messages<WorkItem<Payload>>> : std::type_identity<Payload> {
       wire::round_up(sizeof(Payload), sizeof(std::uint32_t)) + 2 * sizeof(std::uint32_t));
 };
 
+template <class Handler>
+using WorkPayload = typename PayloadOf<typename Handler::Accepts>::type;
+
+template <class Key>
+concept IsKey = std::is_arithmetic_v<Key> && sizeof(Key) <= sizeof(std::uint64_t);
+template <class Handler, class Payload>
+concept HasKeyFor = requires(const Payload& payload) {
+  { Handler::key_of(payload) } -> IsKey;
+};
+
 // The handler object is const at the scopes where several handlers run at once.
 template <class Handler>
 using StateOf = std::conditional_t<handles_in_order(scope_of<Handler>()), Handler, const Handler>;
@@ -190,6 +200,10 @@ KernelDescriptor descriptor_of() {
     static_assert(Traits::max_sends == 0,
                   "perch: a scheduled handler can receive from kernels, with max_sends = 0, but not send");
     descriptor.entry_bytes = PayloadOf<typename Handler::Accepts>::entry_bytes;
+    descriptor.work_order = work_order_of<Handler>();
+    static_assert(
+        work_order_of<Handler>() != WorkOrder::LowestKeyFirst || HasKeyFor<Handler, WorkPayload<Handler>>,
+        "perch: WorkOrder::LowestKeyFirst needs a static key_of(const Payload&) that returns a number");
     descriptor.max_spawns = max_spawns_of<Handler>();
     descriptor.tracks_spawn_status = HasTraits<Handler>;
   }

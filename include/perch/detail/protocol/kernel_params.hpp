@@ -40,8 +40,10 @@ struct SchedulerParams {
   std::uint32_t polls_before_sleep, worker_sleep_ns;  // How an idle worker waits.
   std::uint32_t scheduler_warp;
   std::uint32_t levels;
-  std::uint32_t ring_capacity, pool_capacity, pool_stride, intake_limit;  // In entries, for each level.
-  std::uint32_t cache_capacity;                                           // In entries, for each worker.
+  std::uint32_t ring_capacity, pool_capacity;  // In entries.
+  std::uint32_t pool_stride;     // The entries that the pool has room for, including its reserve.
+  std::uint32_t intake_limit;    // In entries, for each level.
+  std::uint32_t cache_capacity;  // In entries, for each worker.
   std::uint32_t steal_threshold, share_threshold, max_batch, neighbours;  // As in perch::SchedulerConfig.
   SchedulingStrategy strategy;
 };

@@ -1,8 +1,9 @@
 // The memory in which a scheduled kernel keeps its work, and the rules by which warps and blocks use it.
 // docs/architecture.md has a picture.
 //
-// A block has a deque for each priority level. The newest entries are in a ring in shared memory, and older
-// ones spill to a ring in device memory, the pool. Work moves between blocks one batch at a time, through the
+// A block has a deque for each priority level. The newest entries of one level, the most urgent that was
+// pushed to, are in a ring in shared memory. All others are in the pool, in device memory, whose pages the
+// levels share. Work moves between blocks one batch at a time, through the
 // receiver's TransferSlot. Termination is detected by counting the blocks and batches that are active.
 //
 // Invariants
@@ -11,7 +12,7 @@
 //     host.
 //  2. Once a pool is past its capacity, no item starts and none is taken in. Each pool has spare room for all
 //     that the running handlers may still spawn, so nothing is ever dropped. An item from outside the block
-//     waits where it is while its deque is half full, so only spawning can exhaust a pool.
+//     waits where it is while its level has half of an equal share, so only spawning can exhaust a pool.
 //  3. A sender claims a free TransferSlot by compare-exchange, writes the batch, and releases `state` as
 //     full. The owner acquires that, and releases it as free once it has the batch. Nobody waits at either
 //     step, and a block whose epoch ends finds the batch in its next epoch.
@@ -33,6 +34,13 @@ namespace perch::detail::wire {
 inline constexpr std::uint32_t max_levels = 16;
 inline constexpr std::uint32_t max_batch = 32;
 inline constexpr std::uint32_t max_neighbours = 32;
+inline constexpr std::uint32_t page_entries = 64;
+
+// A block's page words are the stack of free pages, and then a table for each level. This returns the index
+// of a level's table, in a pool with room for `places` entries.
+constexpr std::uint32_t page_table_of(std::uint32_t level, std::uint32_t places) {
+  return (level + 1) * (places / page_entries);
+}
 
 // Returns the distance between entries. An entry is a WorkItem without its priority, which its level implies.
 constexpr std::uint32_t entry_stride(std::uint32_t entry_bytes) {
@@ -48,7 +56,7 @@ constexpr std::uint8_t priority_of(std::uint32_t level, std::uint32_t levels) {
 }
 
 struct alignas(max_alignment) Deque {
-  std::uint32_t bottom, top;          // Positions in the shared-memory ring. Workers pop from the top.
+  std::uint32_t bottom, top;          // Positions in the shared-memory ring. The top is the newest.
   std::uint32_t pool_bottom, pooled;  // The index of the pool's oldest entry, and how many it holds.
 
   [[nodiscard]] constexpr std::uint32_t in_shared() const { return top - bottom; }
@@ -60,13 +68,14 @@ struct alignas(max_alignment) Deque {
 
 // Everything that a warp needs to know without the lock. It fits one atomic word.
 struct QueueSummary {
-  static constexpr std::uint16_t lease_is_over = 1;
-  static constexpr std::uint16_t overflowed = 2;
+  static constexpr std::uint8_t lease_is_over = 1;
+  static constexpr std::uint8_t failed = 2;
 
-  std::uint16_t nonempty;  // A bit for each level that has an entry.
-  std::uint16_t stops;     // The reasons above for which workers must stop.
-  std::uint16_t running;   // The items that worker groups took when they last held the lock.
-  std::uint16_t busy;      // The groups that took any. Such a group may have more in its warp cache.
+  std::uint16_t nonempty;   // A bit for each level that has an entry.
+  std::uint8_t stops;       // The reasons above for which workers must stop.
+  std::uint8_t ring_level;  // No other level has entries in shared memory.
+  std::uint16_t running;    // The items that worker groups took when they last held the lock.
+  std::uint16_t busy;       // The groups that took any. Such a group may have more in its warp cache.
 
   [[nodiscard]] constexpr bool is_idle() const { return nonempty == 0 && running == 0; }
 };
@@ -87,14 +96,15 @@ struct SchedulerCounters {
   std::uint64_t distributed;  // For RoundRobin: the items that this block received, or chose to keep.
 };
 
-// The start of the scheduler's shared memory. One entry follows it, then the deques' rings, and then the warp
-// caches. Between epochs the caches are empty, and the rest is saved in device memory, where the pools
-// follow.
+// The start of the scheduler's shared memory. One entry follows it, then the ring, and then the warp
+// caches. Between epochs the caches are empty, and the rest is saved in device memory, where the pool and its
+// page words follow.
 struct alignas(max_alignment) SchedulerShared {
-  std::uint64_t summary;    // A QueueSummary.
-  std::uint64_t waiting;    // The items in the deques.
-  std::uint64_t items_run;  // This is as of when each worker last held the lock.
-  std::uint32_t lock;
+  std::uint64_t summary;             // A QueueSummary.
+  std::uint64_t waiting;             // The items in the deques.
+  std::uint64_t items_run;           // This is as of when each worker last held the lock.
+  std::uint32_t lock;                // The QueueLock.
+  std::uint32_t pooled, pages_used;  // The entries and the pages that all levels have in the pool.
   // At block scope, the entry that follows is the item being run. This is its level plus one, or zero to
   // stop.
   std::uint32_t current_level;
@@ -105,9 +115,11 @@ struct alignas(max_alignment) SchedulerShared {
   SchedulerState state;
   std::uint32_t has_dropped_work;  // A spawn was refused, and the handler was not seen to read its status.
   std::uint64_t spawns_refused;
-  // This is not saved. If the rare paths that need it computed it, nvcc would hold it in registers, and
-  // spill.
-  alignas(max_alignment) std::byte* pools;
+  std::uint64_t low_key;  // In a KeyQueue, this is the key of the first root, which stands for all of them.
+  // These are not saved. If the rare paths that need them computed them, nvcc would hold them in registers,
+  // and spill.
+  alignas(max_alignment) std::byte* pool;
+  std::uint32_t* pages;
 };
 
 // The load that a block advertises to the blocks that might send it work.
@@ -147,23 +159,22 @@ struct TransferState {
 struct alignas(128) TransferSlot {
   std::uint32_t hint;  // A LoadHint, which only the owner writes.
   std::uint32_t state;
+  std::uint64_t low_key;  // The owner's `SchedulerShared::low_key`, which is part of its hint.
 };
 
 // Computes offsets in a block's scheduler memory.
 struct SchedulerLayout {
   std::uint32_t stride;  // The distance between entries.
-  std::uint32_t levels, ring_capacity;
+  std::uint32_t ring_capacity;
 
   // These two are offsets from the TransferSlot.
   [[nodiscard]] static constexpr std::uint32_t batch() { return sizeof(TransferSlot); }
   [[nodiscard]] constexpr std::uint32_t saved_shared() const { return batch() + max_batch * stride; }
-  // These two are offsets from the SchedulerShared. In shared memory, the warp caches are at `pools`.
-  [[nodiscard]] constexpr std::uint32_t rings() const {
+  // These two are offsets from the SchedulerShared. In shared memory, the warp caches are at `pool`.
+  [[nodiscard]] constexpr std::uint32_t ring() const {
     return std::uint32_t{sizeof(SchedulerShared)} + stride;
   }
-  [[nodiscard]] constexpr std::size_t pools() const {
-    return rings() + std::size_t{levels} * ring_capacity * stride;
-  }
+  [[nodiscard]] constexpr std::size_t pool() const { return ring() + std::size_t{ring_capacity} * stride; }
 };
 
 }  // namespace perch::detail::wire

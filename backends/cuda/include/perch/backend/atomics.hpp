@@ -75,10 +75,20 @@ __device__ bool is_plainly_shared(const void* word, Order order) {
   return Reach == MemoryScope::Block && order == Order::relaxed && __isShared(word) != 0;
 }
 
+__device__ inline unsigned shared_address(const void* word) {
+  return static_cast<unsigned>(__cvta_generic_to_shared(word));
+}
+
 template <MemoryScope Reach, class T>
 __device__ T atomic_load(T* word, Order order) {
   if (is_plainly_shared<Reach>(word, order)) return *static_cast<volatile T*>(word);
   Bits<T> old = 0;
+  if constexpr (Reach == MemoryScope::Block && sizeof(T) == 4) {
+    if (order == Order::acquire && __isShared(word) != 0) {
+      asm volatile("ld.acquire.cta.shared.b32 %0, [%1];" : "=r"(old) : "r"(shared_address(word)) : "memory");
+      return std::bit_cast<T>(old);
+    }
+  }
   if (order == Order::seq_cst) fence<Reach>(Order::seq_cst);
   if (order == Order::relaxed) {
     PERCH_PTX_SIZED(PERCH_PTX_LD, "ld.relaxed", ".b")
@@ -172,13 +182,19 @@ __device__ inline bool is_in_a_clusters_shared_memory(const void* word) {
 template <Update Operation, MemoryScope Reach, class T>
 __device__ T atomic_update(T* word, T value, Order order) {
   if constexpr (std::is_integral_v<T> && sizeof(T) == 4) {
-    if (Operation == Update::Exchange && Reach == MemoryScope::Block && order == Order::acquire &&
-        __isShared(word) != 0) {
+    if (Operation == Update::Add && Reach == MemoryScope::Block &&
+        (order == Order::acquire || order == Order::release) && __isShared(word) != 0) {
       T old = 0;
-      asm volatile("atom.acquire.cta.shared.exch.b32 %0, [%1], %2;"
-                   : "=r"(old)
-                   : "r"(static_cast<unsigned>(__cvta_generic_to_shared(word))), "r"(value)
-                   : "memory");
+      if (order == Order::acquire)  // NOLINT(bugprone-branch-clone)
+        asm volatile("atom.acquire.cta.shared.add.u32 %0, [%1], %2;"
+                     : "=r"(old)
+                     : "r"(shared_address(word)), "r"(value)
+                     : "memory");
+      else
+        asm volatile("atom.release.cta.shared.add.u32 %0, [%1], %2;"
+                     : "=r"(old)
+                     : "r"(shared_address(word)), "r"(value)
+                     : "memory");
       return old;
     }
     if (Reach == MemoryScope::Block && order == Order::relaxed) {

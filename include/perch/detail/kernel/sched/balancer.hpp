@@ -7,15 +7,18 @@
 #pragma once
 
 #include "perch/detail/kernel/codegen.hpp"
+#include "perch/detail/kernel/sched/key_queue.hpp"
 #include "perch/detail/kernel/sched/termination.hpp"
-#include "perch/detail/kernel/sched/work_queue.hpp"
 
 namespace perch::detail {
 
-template <class Payload>
+template <class Handler>
 class Balancer {
+  using Payload = WorkPayload<Handler>;
   using Entry = WorkEntry<Payload>;
-  using Queue = WorkQueue<Payload>;
+  using Queue = QueueOf<Handler>;
+
+  static constexpr bool has_keys = work_order_of<Handler>() == WorkOrder::LowestKeyFirst;
 
  public:
   // `groups` is how many independent groups of workers the block has.
@@ -33,6 +36,7 @@ class Balancer {
     const bool can_receive =
         AtomicRef(deques_.transfer_slot(peer).state).load() == wire::TransferState::free &&
         hint.is_present() && peer != own();
+    const bool has_later_keys = has_keys && AtomicRef(deques_.transfer_slot(peer).low_key).load() > low_key();
     const wire::TransferState incoming{
         uniform(thread_, AtomicRef(deques_.transfer_slot(own()).state).load())};
     if (incoming.entries() > 0 && receive(incoming)) return true;
@@ -42,7 +46,8 @@ class Balancer {
     if (local.waiting == 0) return false;
     return params().strategy == SchedulingStrategy::RoundRobin
                ? distribute()
-               : local.is_all_busy && offer(local, peer, can_receive ? hint : wire::LoadHint());
+               : local.is_all_busy &&
+                     offer(local, peer, can_receive ? hint : wire::LoadHint(), has_later_keys);
   }
 
   // Tells the other blocks to send nothing, because this one is about to leave the GPU.
@@ -75,6 +80,9 @@ class Balancer {
     return thread_.lane() < count ? after_own(1 + thread_.lane() * (blocks() - 1) / count) : own();
   }
 
+  [[nodiscard]] PERCH_DEVICE std::uint64_t low_key() const {
+    return BlockRef<std::uint64_t>(deques_.shared().low_key).load();
+  }
   [[nodiscard]] PERCH_DEVICE LocalLoad local_load() const {
     const wire::QueueSummary summary = deques_.summary();
     const auto waiting = static_cast<std::uint32_t>(
@@ -91,6 +99,7 @@ class Balancer {
     if (hint.bits != advertised_.bits && thread_.lane() == 0)
       AtomicRef(deques_.transfer_slot(own()).hint).store(hint.bits);
     advertised_ = hint;
+    if (has_keys && thread_.lane() == 0) AtomicRef(deques_.transfer_slot(own()).low_key).store(low_key());
   }
 
   // Moves the batch from the block's TransferSlot to its deque. It returns false if the batch must wait for
@@ -119,7 +128,8 @@ class Balancer {
 
   // Each lane works out how much the strategy would send to its neighbour. Of the neighbours that would get
   // any, the one with the least work does.
-  [[nodiscard]] PERCH_DEVICE bool offer(LocalLoad local, std::uint32_t peer, wire::LoadHint theirs) {
+  [[nodiscard]] PERCH_DEVICE bool offer(LocalLoad local, std::uint32_t peer, wire::LoadHint theirs,
+                                        bool has_later_keys) {
     const SchedulingStrategy strategy = params().strategy;
     const std::uint32_t load = local.hint.load();
     std::uint32_t items = theirs.is_present() && load > theirs.load() ? (load - theirs.load()) / 2 : 0;
@@ -128,9 +138,8 @@ class Balancer {
         items == 0) {
       if (strategy == SchedulingStrategy::Priority) {
         reason = TransferReason::Priority;
-        items = theirs.is_present() && theirs.urgency() > 0 && theirs.urgency() < local.hint.urgency()
-                    ? local.waiting / 2
-                    : 0;
+        const bool is_less_urgent = has_keys ? has_later_keys : theirs.urgency() < local.hint.urgency();
+        items = theirs.is_present() && theirs.urgency() > 0 && is_less_urgent ? local.waiting / 2 : 0;
       } else {
         reason = TransferReason::Sharing;
         const bool shares =
@@ -148,7 +157,7 @@ class Balancer {
   // RoundRobin: new work is split into equal chunks, one for each block including this one. Work that came
   // from another block is not distributed again.
   [[nodiscard]] PERCH_DEVICE bool distribute() {
-    const Queue queue(thread_, deques_);
+    const QueueLock queue(thread_, deques_.shared());
     std::uint64_t fresh = 0;
     if (thread_.lane() == 0) {
       const std::uint64_t total = deques_.shared().items_run + queue.summary.running + queue.waiting;
@@ -187,8 +196,8 @@ class Balancer {
     // Half of the urgent work stays here, or two blocks would pass it back and forth.
     if (reason == TransferReason::Priority && queue.summary.nonempty != 0)
       items = least(items, queue.urgent_items() / 2);
-    typename Queue::Taken batch;
-    if (queue.summary.nonempty != 0 && items > 0) batch = queue.pop_oldest(items, params().max_batch);
+    TakenEntries<Payload> batch;
+    if (queue.summary.nonempty != 0 && items > 0) batch = queue.pop_for_transfer(items, params().max_batch);
     queue.unlock();
     if (thread_.lane() < batch.count) deques_.batch_in(slot)[thread_.lane()] = batch.entry;
     if (batch.count > 0) active_count().send_batch();

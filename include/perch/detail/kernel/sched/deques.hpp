@@ -40,15 +40,13 @@ class PriorityDeques {
   [[nodiscard]] PERCH_DEVICE Entry& current() const {
     return *as<Entry>(shared_ + sizeof(wire::SchedulerShared));
   }
-  [[nodiscard]] PERCH_DEVICE Entry& in_ring(std::uint32_t level, std::uint32_t position) const {
-    return as<Entry>(shared_ + layout().rings())[ring_index(level, position)];
+  [[nodiscard]] PERCH_DEVICE Entry& in_ring(std::uint32_t position) const {
+    return as<Entry>(shared_ + layout().ring())[ring_index(position)];
   }
   [[nodiscard]] PERCH_DEVICE Entry* warp_cache(std::uint32_t worker) const {
-    return as<Entry>(shared_ + layout().pools()) + worker * params().cache_capacity;
+    return as<Entry>(shared_ + layout().pool()) + worker * params().cache_capacity;
   }
-  [[nodiscard]] PERCH_DEVICE Entry* pool(std::uint32_t level) const {
-    return as<Entry>(shared().pools) + std::size_t{level} * params().pool_stride;
-  }
+  [[nodiscard]] PERCH_DEVICE Entry* pool() const { return as<Entry>(shared().pool); }
   [[nodiscard]] PERCH_DEVICE wire::TransferSlot& transfer_slot(std::uint32_t block) const {
     return *as<wire::TransferSlot>(params().regions + block * params().region_bytes);
   }
@@ -63,33 +61,35 @@ class PriorityDeques {
 
   // The whole block calls these two, between barriers.
   PERCH_DEVICE void restore(ThreadGroup threads) const {
-    if (threads.rank == 0) shared().pools = saved() + layout().pools();
+    if (threads.rank == 0) {
+      shared().pool = saved() + layout().pool();
+      shared().pages = reinterpret_cast<std::uint32_t*>(pool() + params().pool_stride);
+    }
     copy(threads, saved(), shared_);
   }
   PERCH_DEVICE void save(ThreadGroup threads) const { copy(threads, shared_, saved()); }
 
  private:
   [[nodiscard]] PERCH_DEVICE wire::SchedulerLayout layout() const {
-    return {sizeof(Entry), params().levels, params().ring_capacity};
+    return {sizeof(Entry), params().ring_capacity};
   }
-  [[nodiscard]] PERCH_DEVICE std::uint32_t ring_index(std::uint32_t level, std::uint32_t position) const {
-    return level * params().ring_capacity + (position & (params().ring_capacity - 1));
+  [[nodiscard]] PERCH_DEVICE std::uint32_t ring_index(std::uint32_t position) const {
+    return position & (params().ring_capacity - 1);
   }
   [[nodiscard]] PERCH_DEVICE std::byte* saved() const {
     return params().regions + backend::block_idx().x * params().region_bytes + layout().saved_shared();
   }
 
-  // Copies the SchedulerShared, and only the occupied part of each ring.
+  // Copies the SchedulerShared, and only the occupied part of the ring.
   PERCH_DEVICE void copy(ThreadGroup threads, const std::byte* from, std::byte* to) const {
-    threads.copy_units(as<Vec16>(from), as<Vec16>(to),
-                       offsetof(wire::SchedulerShared, pools) / sizeof(Vec16));
+    threads.copy_units(as<Vec16>(from), as<Vec16>(to), offsetof(wire::SchedulerShared, pool) / sizeof(Vec16));
     PERCH_DETAIL_ROLLED
     for (std::uint32_t level = 0; level < params().levels; ++level) {
       const wire::Deque deque = as<wire::SchedulerShared>(from)->deques[level];
       PERCH_DETAIL_ROLLED
       for (std::uint32_t at = threads.rank; at < deque.in_shared(); at += threads.size) {
-        const std::uint32_t index = ring_index(level, deque.bottom + at);
-        as<Entry>(to + layout().rings())[index] = as<Entry>(from + layout().rings())[index];
+        const std::uint32_t index = ring_index(deque.bottom + at);
+        as<Entry>(to + layout().ring())[index] = as<Entry>(from + layout().ring())[index];
       }
     }
   }

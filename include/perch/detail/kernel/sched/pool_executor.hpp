@@ -32,7 +32,7 @@ class PoolExecutor {
 
  private:
   const Block<Handler>& block_;
-  PriorityDeques<typename PayloadOf<typename Handler::Accepts>::type> deques_;
+  PriorityDeques<WorkPayload<Handler>> deques_;
 };
 
 }  // namespace perch::detail

@@ -12,7 +12,7 @@ namespace perch::detail {
 
 template <class Handler>
 class SchedulerWarp {
-  using Payload = typename PayloadOf<typename Handler::Accepts>::type;
+  using Payload = WorkPayload<Handler>;
   using Item = WorkItem<Payload>;
   using Entry = WorkEntry<Payload>;
 
@@ -26,7 +26,7 @@ class SchedulerWarp {
     if (thread_.lane() == 0) deques_.shared().lease_ends = lease_ends;
     thread_.sync_warp();
     wire::SchedulerState state = PERCH_DETAIL_TO_REGISTERS(deques_.shared().state);
-    Balancer<Payload> balancer(thread_, deques_, state,
+    Balancer<Handler> balancer(thread_, deques_, state,
                                scope_of<Handler>() == Scope::Block ? 1 : thread_.warp_count() - 1);
     std::uint64_t busy_at = clock();
     if (thread_.lane() == 0) counters().polled_at = busy_at;
@@ -57,7 +57,7 @@ class SchedulerWarp {
       if (!has_moved) pause(now, now - busy_at);
     }
     balancer.withdraw();
-    WorkQueue<Payload> queue(thread_, deques_);
+    QueueLock queue(thread_, deques_.shared());
     queue.summary.stops |= wire::QueueSummary::lease_is_over;
     queue.unlock();
     if (thread_.lane() == 0) deques_.shared().state = state;
@@ -66,7 +66,7 @@ class SchedulerWarp {
   // One thread calls this, once the workers have stopped.
   PERCH_DEVICE void end_epoch() const {
     wire::QueueSummary summary = deques_.summary();
-    summary.stops &= wire::QueueSummary::overflowed;
+    summary.stops &= wire::QueueSummary::failed;
     deques_.shared().summary = std::bit_cast<std::uint64_t>(summary);
     // Nobody times the handlers, so the overrun is the time that they kept the block after its lease. The
     // scheduler warp's pause is not part of that, and counts twice because a GPU's sleep can last twice as
@@ -177,7 +177,7 @@ class SchedulerWarp {
   [[nodiscard]] PERCH_DEVICE std::uint64_t enqueue(wire::SchedulerState& state, const Item item,
                                                    bool has_item, Admit admit) const {
     ActiveCount(thread_, params(), state).activate_block();
-    WorkQueue<Payload> queue(thread_, deques_);
+    QueueOf<Handler> queue(thread_, deques_);
     const std::uint32_t space =
         has_item ? queue.intake_space(wire::level_of(item.priority, params().levels)) : 0;
     // Each lane assumes, to be safe, that the earlier lanes' items all go to its own level.
@@ -200,7 +200,7 @@ class SchedulerWarp {
     const ActiveCount active_count(thread_, params(), state);
     if (state.is_active) {
       // Taking the lock orders the handlers' stores before the release.
-      WorkQueue<Payload>(thread_, deques_).unlock();
+      QueueLock(thread_, deques_.shared()).unlock();
       if (thread_.lane() == 0) {
         publish_counts();
         fence<MemoryScope::System>(std::memory_order::release);

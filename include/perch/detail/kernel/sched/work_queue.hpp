@@ -4,7 +4,9 @@
 #pragma once
 
 #include "perch/detail/kernel/sched/deques.hpp"
-#include "perch/device/launch_context.hpp"
+#include "perch/detail/kernel/sched/pool_pages.hpp"
+#include "perch/detail/kernel/sched/queue_lock.hpp"
+#include "perch/handler.hpp"
 
 namespace perch::detail {
 
@@ -53,46 +55,36 @@ struct PushOffsets {
   std::uint64_t items = 0;
 };
 
-// Holds the block's lock from construction until `unlock`, and works on register copies of what it guards.
+// Entries from one level. Each of the first `count` lanes has its own, and the other lanes repeat the last.
 template <class Payload>
-class WorkQueue {
+struct TakenEntries {
+  WorkEntry<Payload> entry = WorkEntry<Payload>::none();
+  std::uint32_t count = 0;
+  std::uint32_t level = 0;
+  std::uint32_t items = 0;
+
+  // If this is a range, the result has an item of it for each lane.
+  [[nodiscard]] PERCH_DEVICE TakenEntries one_for_each_lane(const LaunchContext& thread) const {
+    TakenEntries taken = *this;
+    if (entry.count > 1) [[unlikely]] {
+      taken.count = items;
+      taken.entry.index += least(thread.lane(), items - 1);
+    }
+    return taken;
+  }
+};
+
+template <class Payload, WorkOrder Order>
+class WorkQueue : public QueueLock {
   using Entry = WorkEntry<Payload>;
+  using Taken = TakenEntries<Payload>;
 
  public:
-  // Entries from one level. Each of the first `count` lanes has its own, and the other lanes repeat the last.
-  struct Taken {
-    Entry entry = Entry::none();
-    std::uint32_t count = 0;
-    std::uint32_t level = 0;
-    std::uint32_t items = 0;
-  };
-
   PERCH_DEVICE WorkQueue(const LaunchContext& thread, const PriorityDeques<Payload>& deques)
-      : thread_(thread), deques_(deques) {
-    // The whole warp spins. If lane 0 spun alone, the warp would reconverge slowly on NVIDIA GPUs.
-    const BlockRef<std::uint32_t> lock(shared().lock);
-    while (thread_.warp_any(thread_.lane() == 0 && lock.exchange(1, std::memory_order::acquire) != 0)) {
-    }
-    thread_.sync_warp();
-    summary = std::bit_cast<wire::QueueSummary>(shared().summary);
-    waiting = shared().waiting;
-    deque_ = shared().deques[0];
-  }
-  WorkQueue(const WorkQueue&) = delete;
-  WorkQueue& operator=(const WorkQueue&) = delete;
-  ~WorkQueue() = default;
+      : QueueLock(thread, deques.shared()), deques_(deques), deque_(shared_.deques[0]) {}
 
-  // The destructor cannot do this, because the reference backend ends a faulted kernel by unwinding its
-  // threads, and a barrier must not run then.
   PERCH_DEVICE void unlock() const {
-    thread_.sync_warp();
-    if (thread_.lane() == 0) {
-      shared().deques[level_] = deque_;
-      BlockRef<std::uint64_t>(shared().waiting).store(waiting);
-      BlockRef<std::uint64_t>(shared().summary).store(std::bit_cast<std::uint64_t>(summary));
-      BlockRef<std::uint32_t>(shared().lock).store(0, std::memory_order::release);
-    }
-    thread_.sync_warp();
+    unlock_after([&] { shared().deques[level_] = deque_; });
   }
 
   // Returns how many entries from outside the block a level can take. It is valid only before any push or
@@ -123,10 +115,9 @@ class WorkQueue {
     if (offsets.entries == 0) return;
     select(level);
     if (offsets.entries > ring_space()) [[unlikely]]
-      spill();
+      make_room_for(level);
     if (offsets.entries <= ring_space()) [[likely]] {
-      offsets.scatter(entry,
-                      [&](std::uint32_t at) -> Entry& { return deques_.in_ring(level, deque_.top + at); });
+      offsets.scatter(entry, [&](std::uint32_t at) -> Entry& { return deques_.in_ring(deque_.top + at); });
       deque_.top += offsets.entries;
     } else {
       push_past_ring(entry, offsets);
@@ -136,19 +127,13 @@ class WorkQueue {
     thread_.sync_warp();
   }
 
-  // Takes up to `most` of the newest items of the best level, one for each lane. Taking the newest keeps a
-  // tree search depth-first.
-  [[nodiscard]] PERCH_DEVICE Taken pop_newest(std::uint32_t most) {
-    Taken taken = take<false>(most, most);
-    if (taken.entry.count > 1) [[unlikely]] {
-      taken.count = taken.items;
-      taken.entry.index += least(thread_.lane(), taken.items - 1);
-    }
-    return taken;
+  // Takes up to `most` items of the best level, one for each lane.
+  [[nodiscard]] PERCH_DEVICE Taken pop(std::uint32_t most) {
+    return take<Order == WorkOrder::OldestFirst>(most, most).one_for_each_lane(thread_);
   }
 
   // Takes the oldest items of the best level, for another block. Those are likely to spawn the most work.
-  [[nodiscard]] PERCH_DEVICE Taken pop_oldest(std::uint32_t most_items, std::uint32_t most_entries) {
+  [[nodiscard]] PERCH_DEVICE Taken pop_for_transfer(std::uint32_t most_items, std::uint32_t most_entries) {
     return take<true>(most_items, least(most_items, most_entries));
   }
 
@@ -156,18 +141,13 @@ class WorkQueue {
   [[nodiscard]] PERCH_DEVICE std::uint32_t urgent_items() {
     select(backend::lowest_bit(summary.nonempty));
     const std::uint32_t entries = deque_.in_shared() + deque_.pooled;
-    const std::uint32_t oldest =
-        (deque_.pooled > 0 ? in_pool(0) : deques_.in_ring(level_, deque_.bottom)).count;
+    const std::uint32_t oldest = (deque_.pooled > 0 ? in_pool(0) : deques_.in_ring(deque_.bottom)).count;
     return entries > oldest ? entries : oldest;
   }
 
-  // These are copies of the fields of SchedulerShared, which `unlock` writes back.
-  wire::QueueSummary summary{};
-  std::uint64_t waiting = 0;
-
  private:
   [[nodiscard]] PERCH_DEVICE const wire::SchedulerParams& params() const { return deques_.params(); }
-  [[nodiscard]] PERCH_DEVICE wire::SchedulerShared& shared() const { return deques_.shared(); }
+  [[nodiscard]] PERCH_DEVICE wire::SchedulerShared& shared() const { return shared_; }
 
   // Makes `deque_` the copy of this level's deque.
   PERCH_DEVICE void select(std::uint32_t level) {
@@ -180,24 +160,40 @@ class WorkQueue {
     deque_ = shared().deques[level];
   }
 
+  [[nodiscard]] PERCH_DEVICE PoolPages pages() const { return {params(), shared(), level_}; }
   [[nodiscard]] PERCH_DEVICE Entry& in_pool(std::uint32_t distance) const {
-    return deques_.pool(level_)[deque_.in_pool(distance, params().pool_stride)];
+    return deques_.pool()[pages().index_of(deque_.in_pool(distance, params().pool_stride))];
+  }
+  // Makes room for this many entries after the level's newest in the pool.
+  PERCH_DEVICE void grow_pool(std::uint32_t count) const {
+    thread_.sync_warp();
+    if (thread_.lane() == 0) pages().add_newest(deque_, count);
+    thread_.sync_warp();
   }
   [[nodiscard]] PERCH_DEVICE std::uint32_t ring_space() const {
-    return params().ring_capacity - deque_.in_shared();
+    return level_ == summary.ring_level ? params().ring_capacity - deque_.in_shared() : 0;
   }
 
-  // Moves the older half of the ring to the pool, as far as that has space, so that the newest work stays in
-  // shared memory.
-  PERCH_DEVICE void spill() {
-    const std::uint32_t count =
-        least(deque_.in_shared() / 2, params().pool_capacity - least(deque_.pooled, params().pool_capacity));
+  // Moves entries from the ring to the pool, as far as that has space. The ring's own level loses its older
+  // half. A more urgent level evicts them all and takes the ring over, as any level does if it is empty.
+  PERCH_DEVICE void make_room_for(std::uint32_t level) {
+    select(summary.ring_level);
+    const std::uint32_t wanted = level == level_  ? deque_.in_shared() / 2
+                                 : level < level_ ? deque_.in_shared()
+                                                  : 0;
+    spill(least(wanted, params().pool_capacity - least(shared().pooled, params().pool_capacity)));
+    if (deque_.in_shared() == 0) summary.ring_level = static_cast<std::uint8_t>(level);
+    select(level);
+  }
+
+  PERCH_DEVICE void spill(std::uint32_t count) {
+    grow_pool(count);
     // Unrolled, this rare loop needs more registers than the rest of the kernel, and makes ptxas spill them.
     PERCH_DETAIL_ROLLED
     for (std::uint32_t rest = count; rest > 0;) {
       const std::uint32_t step = least(rest, thread_.warp_size());
       if (thread_.lane() < step)
-        in_pool(deque_.pooled + thread_.lane()) = deques_.in_ring(level_, deque_.bottom + thread_.lane());
+        in_pool(deque_.pooled + thread_.lane()) = deques_.in_ring(deque_.bottom + thread_.lane());
       deque_.bottom += step;
       deque_.pooled += step;
       rest -= step;
@@ -208,17 +204,18 @@ class WorkQueue {
   // Fills the ring, and puts the rest in the pool. If expanded ranges would exhaust that, they stay whole.
   PERCH_DEVICE void push_past_ring(Entry entry, PushOffsets offsets) {
     std::uint32_t space = ring_space();
-    if (deque_.pooled + offsets.entries - space > params().pool_capacity)
+    if (shared().pooled + offsets.entries - space > params().pool_capacity)
       offsets = PushOffsets::of(thread_, entry.count, 1);
     space = least(space, offsets.entries);
+    grow_pool(offsets.entries - space);
     // This is `scatter`, but unrolling it on this rare path would make the whole kernel spill registers.
     if (offsets.own > 1) entry.count = 1;
     PERCH_DETAIL_ROLLED
     for (std::uint32_t at = offsets.before; at < offsets.before + offsets.own; ++at, ++entry.index)
-      (at < space ? deques_.in_ring(level_, deque_.top + at) : in_pool(deque_.pooled + at - space)) = entry;
+      (at < space ? deques_.in_ring(deque_.top + at) : in_pool(deque_.pooled + at - space)) = entry;
     deque_.top += space;
     deque_.pooled += offsets.entries - space;
-    if (deque_.pooled > params().pool_capacity) summary.stops |= wire::QueueSummary::overflowed;
+    if (shared().pooled > params().pool_capacity) summary.stops |= wire::QueueSummary::failed;
   }
 
   // Takes single items up to the first range, or if the range comes first, a part of that range alone. Some
@@ -228,7 +225,7 @@ class WorkQueue {
     select(backend::lowest_bit(summary.nonempty));
     const bool from_pool = Oldest ? deque_.pooled > 0 : deque_.in_shared() == 0;
     const auto in_ring = [&](std::uint32_t at) -> Entry& {
-      return deques_.in_ring(level_, Oldest ? deque_.bottom + at : deque_.top - 1 - at);
+      return deques_.in_ring(Oldest ? deque_.bottom + at : deque_.top - 1 - at);
     };
     const auto in_pool = [&](std::uint32_t at) -> Entry& {
       return this->in_pool(Oldest ? at : deque_.pooled - 1 - at);
@@ -257,6 +254,10 @@ class WorkQueue {
         if (rest.count > 0) removed = 0;
       }
     }
+    if (from_pool) [[unlikely]] {
+      thread_.sync_warp();
+      if (thread_.lane() == 0) pages().template remove<Oldest>(deque_, removed);
+    }
     if (from_pool && Oldest) deque_.pool_bottom = deque_.in_pool(removed, params().pool_stride);
     if (from_pool)
       deque_.pooled -= removed;
@@ -270,10 +271,9 @@ class WorkQueue {
     return taken;
   }
 
-  const LaunchContext& thread_;
   PriorityDeques<Payload> deques_;
   std::uint32_t level_ = 0;
-  wire::Deque deque_{};
+  wire::Deque deque_;
 };
 
 }  // namespace perch::detail

@@ -6,16 +6,16 @@
 
 #include "perch/detail/kernel/block.hpp"
 #include "perch/detail/kernel/invocation.hpp"
-#include "perch/detail/kernel/sched/work_queue.hpp"
+#include "perch/detail/kernel/sched/key_queue.hpp"
 
 namespace perch::detail {
 
 template <class Handler>
 class Worker {
-  using Payload = typename PayloadOf<typename Handler::Accepts>::type;
+  using Payload = WorkPayload<Handler>;
   using Entry = WorkEntry<Payload>;
-  using Queue = WorkQueue<Payload>;
-  using Taken = typename Queue::Taken;
+  using Queue = QueueOf<Handler>;
+  using Taken = TakenEntries<Payload>;
   using SpawnBuffer = typename Invocation<Handler>::SpawnBuffer;
 
   static constexpr Scope scope = scope_of<Handler>();
@@ -31,7 +31,7 @@ class Worker {
   // Runs items until the scheduler warp ends the epoch, or a pool is exhausted.
   PERCH_DEVICE void run() {
     // The first pop ignores the end of the lease, so that even the shortest lease makes progress.
-    std::uint16_t stops = wire::QueueSummary::overflowed;
+    std::uint8_t stops = wire::QueueSummary::failed;
     for (SpawnBuffer spawned{};; stops = any_stop) {
       Taken taken;
       if constexpr (scope == Scope::Block)
@@ -39,6 +39,7 @@ class Worker {
       else
         taken = take(spawned, stops);
       if (taken.count == 0) return;
+      level_ = taken.level;
       // This is the hot loop. It runs items from the warp cache for as long as it can.
       do {
         spawned = run_handler(taken);
@@ -48,13 +49,13 @@ class Worker {
   }
 
  private:
-  static constexpr bool has_cache = scope == Scope::Thread && max_spawns > 0;
-  static constexpr std::uint16_t any_stop =
-      wire::QueueSummary::overflowed | wire::QueueSummary::lease_is_over;
+  static constexpr bool has_cache = scope == Scope::Thread && max_spawns > 0 &&
+                                    work_order_of<Handler>() == WorkOrder::NewestFirst;
+  static constexpr std::uint8_t any_stop = wire::QueueSummary::failed | wire::QueueSummary::lease_is_over;
 
   // At block scope, the first worker warp takes each item for all of them. It counts the previous item as
   // finished only after every warp has pushed what it spawned.
-  [[nodiscard]] PERCH_DEVICE Taken take_for_block(const SpawnBuffer& spawned, std::uint16_t stops) {
+  [[nodiscard]] PERCH_DEVICE Taken take_for_block(const SpawnBuffer& spawned, std::uint8_t stops) {
     if (max_spawns > 0 && thread_.warp_any(has_any(spawned))) {
       Queue queue(thread_, deques_);
       for (const auto& [entry, priority] : spawned) queue.push(entry, priority);
@@ -78,24 +79,27 @@ class Worker {
   }
 
   // Pushes the spawned items to the warp cache, and pops the next items from it. It does nothing, and returns
-  // false, if the block's deque needs the items or has work for lanes that would be idle.
+  // false, if the block's deque needs the items or has work for lanes that would be idle. The cache holds one
+  // level, so it also does that if an item is for another, or if more urgent work waits.
   [[nodiscard]] PERCH_DEVICE bool exchange_with_cache(const SpawnBuffer& spawned, Taken& taken) {
     const std::uint32_t lanes = thread_.warp_size();
     const wire::QueueSummary summary = deques_.summary();
     std::array<PushOffsets, max_spawns> offsets{};
     std::uint32_t size = cached_;
-    bool has_long_range = false;
+    bool is_uncacheable = false;
     for (std::uint32_t at = 0; at < spawned.size(); ++at) {
       offsets[at] = PushOffsets::of_short(thread_, spawned[at].entry.count);
       size += offsets[at].entries;
-      has_long_range |= spawned[at].entry.count > PushOffsets::longest_expanded;
+      const bool is_same_level = wire::level_of(spawned[at].priority, deques_.params().levels) == level_;
+      is_uncacheable |= spawned[at].entry.count > (is_same_level ? PushOffsets::longest_expanded : 0);
     }
+    const bool has_waiting = (summary.nonempty & 1U << level_) != 0;
+    const bool must_leave = ((summary.nonempty & ((1U << level_) - 1)) | summary.stops) != 0;
     const bool must_share =
-        size > cached_ && size > (summary.nonempty == 0 ? least(lanes, deques_.params().cache_capacity)
-                                                        : deques_.params().cache_capacity);
-    const bool has_idle_lanes =
-        size <= (summary.nonempty != 0 && summary.busy == worker_warps() ? lanes / 2 : 0);
-    if (thread_.warp_any(has_long_range || must_share || has_idle_lanes || summary.stops != 0)) return false;
+        size > cached_ && size > (has_waiting ? deques_.params().cache_capacity
+                                              : least(lanes, deques_.params().cache_capacity));
+    const bool has_idle_lanes = size <= (has_waiting && summary.busy == worker_warps() ? lanes / 2 : 0);
+    if (thread_.warp_any(is_uncacheable || must_share || has_idle_lanes || must_leave)) return false;
 
     Entry* const cache = this->cache();
     for (std::uint32_t at = 0; at < spawned.size(); ++at) {
@@ -143,7 +147,7 @@ class Worker {
   }
 
   // Waits until there are items to run. It returns none only if the worker must stop.
-  [[nodiscard]] PERCH_DEVICE Taken take(SpawnBuffer spawned, std::uint16_t stops) {
+  [[nodiscard]] PERCH_DEVICE Taken take(SpawnBuffer spawned, std::uint8_t stops) {
     for (;; stops = any_stop, spawned = {}) {
       const Taken taken = exchange_with_deques(spawned, stops);
       if (taken.count > 0 || !await_work()) return taken;
@@ -152,9 +156,10 @@ class Worker {
 
   // Under the lock, pushes the warp cache and the spawned items, and pops the next items unless one of
   // `stops` is set.
-  [[nodiscard]] PERCH_DEVICE Taken exchange_with_deques(const SpawnBuffer& spawned, std::uint16_t stops) {
+  [[nodiscard]] PERCH_DEVICE Taken exchange_with_deques(const SpawnBuffer& spawned, std::uint8_t stops) {
     // With one level, the prefix sums can be done before the lock is taken.
-    const bool has_levels = deques_.params().levels > 1;
+    const bool has_levels =
+        work_order_of<Handler>() != WorkOrder::LowestKeyFirst && deques_.params().levels > 1;
     std::array<PushOffsets, max_spawns> offsets{};
     for (std::uint32_t at = 0; at < spawned.size(); ++at)
       offsets[at] = PushOffsets::of(thread_, spawned[at].entry.count);
@@ -172,7 +177,7 @@ class Worker {
     summary.running = static_cast<std::uint16_t>(summary.running - running_);
     summary.busy = static_cast<std::uint16_t>(summary.busy - least(running_, 1U));
     Taken taken;
-    if (summary.nonempty != 0 && (summary.stops & stops) == 0) taken = queue.pop_newest(batch_size(queue));
+    if (summary.nonempty != 0 && (summary.stops & stops) == 0) taken = queue.pop(batch_size(queue));
     running_ = taken.count;
     summary.running = static_cast<std::uint16_t>(summary.running + running_);
     summary.busy = static_cast<std::uint16_t>(summary.busy + least(running_, 1U));
@@ -198,7 +203,7 @@ class Worker {
     for (std::uint32_t first = 0; first < cached_; first += thread_.warp_size()) {
       const std::uint32_t count = least(cached_ - first, thread_.warp_size());
       const bool has_one = thread_.lane() < count;
-      queue.push_at(0, has_one ? cache()[first + thread_.lane()] : Entry::none(),
+      queue.push_at(level_, has_one ? cache()[first + thread_.lane()] : Entry::none(),
                     {has_one ? 1U : 0U, thread_.lane(), count, count});
     }
     cached_ = 0;
@@ -238,6 +243,7 @@ class Worker {
   std::uint32_t running_ = 0;   // This warp's part of `QueueSummary::running`.
   std::uint64_t finished_ = 0;  // The items that it has run since it last held the lock.
   std::uint32_t cached_ = 0;    // The entries in its warp cache.
+  std::uint32_t level_ = 0;     // Their level, which is that of the items that it is running.
 };
 
 }  // namespace perch::detail
