@@ -89,8 +89,13 @@ std::unique_ptr<SchedulerHost> make_scheduler(const KernelInstance& instance) {
         const wire::SchedulerParams params =
             lay_out_scheduler(instance.descriptor(), options, instance.runtime().properties().info.warp_size);
         return concat("kernel '", instance.name(), "': its work queues need ",
-                      options.grid_size * params.region_bytes, " bytes of device memory, with grid_size ",
-                      options.grid_size, " and pool_capacity ", options.scheduler.pool_capacity,
+                      options.grid_size * params.region_bytes + join_records(instance.descriptor(), options) *
+                                                                    join_record_bytes(instance.descriptor()),
+                      " bytes of device memory, with grid_size ", options.grid_size, " and pool_capacity ",
+                      options.scheduler.pool_capacity,
+                      instance.descriptor().has_joins
+                          ? concat(" and join_capacity ", options.scheduler.join_capacity)
+                          : "",
                       "; lower one of those");
       });
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/kernel/layout.hpp"
+#include "perch/detail/protocol/join_table.hpp"
 #include "perch/detail/protocol/kernel_params.hpp"
 #include "perch/detail/protocol/work_queue.hpp"
 
@@ -29,6 +30,26 @@ inline std::size_t shared_bytes_for_scheduler(const KernelDescriptor& descriptor
          cache_depth(descriptor, options.scheduler.scheduler) * options.block_size * region.stride;
 }
 
+// Returns the records in the table of joins. It stays half empty, apart from what running handlers may open.
+inline std::size_t join_records(const KernelDescriptor& descriptor, const LaunchOptions& options) {
+  if (!descriptor.has_joins) return 0;
+  return std::bit_ceil(2 * options.scheduler.join_capacity +
+                       options.grid_size * options.block_size * descriptor.max_spawns);
+}
+inline std::size_t join_record_bytes(const KernelDescriptor& descriptor) {
+  return sizeof(wire::JoinHeader) + wire::entry_stride(descriptor.entry_bytes);
+}
+
+// Returns the widest range that a worker does not offer to all blocks. An offer is a form of stealing, and
+// has no priority. A range that one block can start at once gains nothing from it.
+inline std::uint32_t widest_kept(const wire::SchedulerParams& params, std::size_t blocks) {
+  using enum SchedulingStrategy;
+  const bool steals =
+      params.strategy == WorkStealing || params.strategy == Priority || params.strategy == Hybrid;
+  if (!steals || params.levels > 1 || blocks == 1 || blocks > wire::Announcement::most_blocks) return ~0U;
+  return greatest(params.groups * params.group_items, params.steal_threshold, wire::longest_expanded);
+}
+
 // Fills in all but the addresses and the timing.
 inline wire::SchedulerParams lay_out_scheduler(const KernelDescriptor& descriptor,
                                                const LaunchOptions& options, std::size_t warp_size) {
@@ -52,8 +73,7 @@ inline wire::SchedulerParams lay_out_scheduler(const KernelDescriptor& descripto
   params.pool_stride = narrow(pages * wire::page_entries);
   params.cache_capacity = narrow(cached * warp_size);
   const std::size_t pool_bytes =
-      std::size_t{params.pool_stride} * region.stride +
-      (levels > 1 ? wire::page_table_of(params.levels, params.pool_stride) * sizeof(std::uint32_t) : 0);
+      std::size_t{params.pool_stride} * region.stride + (levels > 1 ? pages * sizeof(wire::PageRow) : 0);
   params.region_bytes =
       wire::round_up(region.saved_shared() + region.pool() + pool_bytes, sizeof(wire::TransferSlot));
   params.steal_threshold = narrow(config.scheduler.steal_threshold);
@@ -61,6 +81,11 @@ inline wire::SchedulerParams lay_out_scheduler(const KernelDescriptor& descripto
   params.max_batch = std::min(narrow(config.scheduler.max_steal_batch), params.intake_limit);
   params.neighbours = narrow(config.scheduler.steal_neighborhood);
   params.strategy = config.scheduler.strategy;
+  params.groups = narrow(descriptor.scope == Scope::Block ? 1 : options.block_size / warp_size - 1);
+  params.group_items = narrow(descriptor.scope == Scope::Thread ? warp_size : 1);
+  params.widest_kept = widest_kept(params, options.grid_size);
+  params.join_capacity = narrow(config.join_capacity);
+  params.join_mask = narrow(join_records(descriptor, options) - 1);
   return params;
 }
 

@@ -17,10 +17,11 @@ class SchedulerHost final : public Feature {
         params_(lay_out_scheduler(instance.descriptor(), instance.options(),
                                   instance.runtime().properties().info.warp_size)),
         regions_(instance.runtime(), MemoryKind::Device, 1,
-                 sizeof(wire::TransferSlot) + blocks_ * params_.region_bytes),
+                 sizeof(wire::SchedulerGlobal) + blocks_ * params_.region_bytes + join_bytes()),
         statuses_(instance.runtime(), MemoryKind::Coherent, blocks_, sizeof(wire::SchedulerStatus)) {
-    params_.active_count = reinterpret_cast<std::uint32_t*>(regions_.bytes().data());
-    params_.regions = regions_.bytes().data() + sizeof(wire::TransferSlot);
+    params_.global = reinterpret_cast<wire::SchedulerGlobal*>(regions_.bytes().data());
+    params_.regions = regions_.bytes().data() + sizeof(wire::SchedulerGlobal);
+    params_.joins = params_.regions + blocks_ * params_.region_bytes;
     params_.statuses = reinterpret_cast<wire::SchedulerStatus*>(statuses_.bytes().data());
 
     const Runtime& runtime = instance.runtime();
@@ -33,6 +34,8 @@ class SchedulerHost final : public Feature {
     params_.polls_before_sleep = runtime.tuning().polls_before_sleep;
     params_.worker_sleep_ns = runtime.tuning().warp_sleep_ns;
     params_.max_backoff_ticks = runtime.to_ticks(runtime.tuning().max_backoff);
+    // An idle block can take this long to look, if it has just begun to pause or to read its doorbell.
+    params_.offer_ticks = params_.publish_ticks + params_.poll_ticks + params_.max_backoff_ticks;
   }
 
   void add_params(wire::KernelParams& params) const override { params.scheduler = params_; }
@@ -58,16 +61,10 @@ class SchedulerHost final : public Feature {
     return total(&wire::SchedulerStatus::finished) >= mark;
   }
 
-  // The kernel fails if one of its pools is exhausted.
   [[nodiscard]] std::optional<Error> failure() const override {
     for (std::size_t block = 0; block < blocks_; ++block) {
-      if (read(block, &wire::SchedulerStatus::overflowed) == 0) continue;
-      const SchedulerWarpConfig& config = instance_.options().scheduler;
-      return Error(Status::PoolExhausted,
-                   concat("perch: kernel '", instance_.name(), "': its block ", block,
-                          " has more work waiting than its work_queue_capacity of ",
-                          config.work_queue_capacity, " and pool_capacity of ", config.pool_capacity, " hold",
-                          "; terminate hands the work back, for a kernel with a larger pool"));
+      if (const std::uint64_t fault = read(block, &wire::SchedulerStatus::fault); fault != 0)
+        return describe_fault(block, static_cast<wire::Fault>(fault - 1));
     }
     return std::nullopt;
   }
@@ -81,17 +78,23 @@ class SchedulerHost final : public Feature {
       has_reported_drop_ = true;
       raise(Status::TooManySends, describe_drop());
     }
+    if (const std::uint64_t open = stuck_joins(); open > 0) {
+      raise(Status::Deadlock, "kernel '", instance_.name(), "' has ", open,
+            " open join(s), and no item left that could arrive at them; check each join's count, or "
+            "terminate to get their continuations back");
+    }
   }
 
   void hand_back(FunctionRef<void(const UnhandledView&)> visit) override {
     print_drop_once();
-    if (!has_work()) return;
+    if (!has_work() && stuck_joins() == 0) return;
     if (instance_.runtime().residency().has_lost_device()) {
       std::cerr << "perch: kernel '" << instance_.name()
                 << "' lost its device, and with it work items, which are in doubt\n";
       return;
     }
     for (std::size_t block = 0; block < blocks_; ++block) hand_back_from(block, visit);
+    hand_back_joins(visit);
   }
 
   [[nodiscard]] std::vector<WorkMetrics> work_metrics() const {
@@ -106,6 +109,8 @@ class SchedulerHost final : public Feature {
   }
 
  private:
+  using Visit = FunctionRef<void(const UnhandledView&)>;
+
   [[nodiscard]] std::uint64_t read(std::size_t block, std::uint64_t wire::SchedulerStatus::* field) const {
     return std::atomic_ref(params_.statuses[block].*field).load();
   }
@@ -114,6 +119,43 @@ class SchedulerHost final : public Feature {
     std::uint64_t sum = 0;
     for (std::size_t block = 0; block < blocks_; ++block) sum += read(block, field);
     return sum;
+  }
+
+  [[nodiscard]] std::size_t join_bytes() const {
+    return join_records(instance_.descriptor(), instance_.options()) *
+           join_record_bytes(instance_.descriptor());
+  }
+
+  // Returns the joins that were open when the kernel last had no item.
+  [[nodiscard]] std::uint64_t stuck_joins() const {
+    wire::JoinReport latest{};
+    for (std::size_t block = 0; instance_.descriptor().has_joins && block < blocks_; ++block)
+      latest.bits = std::max(latest.bits, read(block, &wire::SchedulerStatus::join_report));
+    return latest.open();
+  }
+
+  [[nodiscard]] Error describe_fault(std::size_t block, wire::Fault fault) const {
+    const SchedulerWarpConfig& config = instance_.options().scheduler;
+    const auto error = [&](Status status, const auto&... cause) {
+      return Error(status, concat("perch: kernel '", instance_.name(), "': its block ", block, cause...));
+    };
+    switch (fault) {
+      case wire::Fault::JoinsExhausted:
+        return error(Status::PoolExhausted,
+                     " opened a join, or named an item's block, beyond the join_capacity of ",
+                     config.join_capacity, "; terminate hands the work back");
+      case wire::Fault::ArrivalTooMany:
+        return error(Status::InvalidArgument,
+                     " arrived at a join that is not open; it has had all its arrivals already, or belongs "
+                     "to another kernel");
+      case wire::Fault::NoSuchBlock:
+        return error(Status::InvalidArgument,
+                     " spawned an item with an OnBlock that is not below the grid_size of ", blocks_);
+      case wire::Fault::PoolExhausted: break;
+    }
+    return error(Status::PoolExhausted, " has more work waiting than its work_queue_capacity of ",
+                 config.work_queue_capacity, " and pool_capacity of ", config.pool_capacity,
+                 " hold; terminate hands the work back, for a kernel with a larger pool");
   }
 
   [[nodiscard]] bool has_dropped_work() const { return total(&wire::SchedulerStatus::has_dropped_work) != 0; }
@@ -138,21 +180,58 @@ class SchedulerHost final : public Feature {
         "a refusal that the handler ignores is an error, and one that it reads is not reported");
   }
 
-  // Copies one block's region from the device, and visits what is in its transfer slot, ring and pool.
-  void hand_back_from(std::size_t block, FunctionRef<void(const UnhandledView&)> visit) const {
+  [[nodiscard]] std::vector<std::byte> download(std::byte* from, std::size_t bytes) const {
+    std::vector<std::byte> copy(bytes);
+    instance_.runtime().copy_now({from, bytes}, copy.data());
+    return copy;
+  }
+
+  // Turns an entry back into a WorkItem, and visits that.
+  void visit_item(std::span<const std::byte> entry, std::uint8_t priority, std::size_t block, Visit visit,
+                  std::uint32_t missing_arrivals = 0) const {
     const std::uint32_t entry_bytes = instance_.descriptor().entry_bytes;
+    std::vector<std::byte> item(sizes_of(instance_.descriptor()).message_bytes);
+    std::ranges::copy(entry.first(entry_bytes), item.begin());
+    item[entry_bytes] = std::byte{priority};
+    visit({item, 0, block, false, {}, missing_arrivals});
+  }
+
+  void hand_back_joins(Visit visit) const {
+    if (!instance_.descriptor().has_joins) return;
+    const std::vector<std::byte> table = download(params_.joins, join_bytes());
+    for (std::size_t at = 0; at < table.size(); at += join_record_bytes(instance_.descriptor())) {
+      const std::span record = std::span(table).subspan(at);
+      const auto header = from_bytes<wire::JoinHeader>(record);
+      if (header.state == 0) continue;
+      visit_item(record.subspan(sizeof header), header.target.priority(), header.target.block(), visit,
+                 wire::JoinState{header.state}.missing());
+    }
+  }
+
+  // Visits the parts of a RangeOffer that no block has taken. An entry ends with its index and its count.
+  void hand_back_offer(std::span<const std::byte> memory, std::size_t block, Visit visit) const {
+    const auto offer = from_bytes<wire::RangeOffer>(memory);
+    const wire::Tickets tickets{offer.tickets};
+    if (tickets.next() >= tickets.parts()) return;
+    const std::span range = memory.subspan(sizeof offer, instance_.descriptor().entry_bytes);
+    const auto [index, count] =
+        from_bytes<std::array<std::uint32_t, 2>>(range.last(2 * sizeof(std::uint32_t)));
+    const std::uint32_t taken = tickets.next() * offer.part;
+    const std::array rest{index + taken, count - taken};
+    std::vector entry(range.begin(), range.end());
+    std::memcpy(&entry[entry.size() - sizeof rest], rest.data(), sizeof rest);
+    visit_item(entry, 0, block, visit);
+  }
+
+  // Copies one block's region from the device, and visits what is in its transfer slot, offer, ring and pool.
+  void hand_back_from(std::size_t block, Visit visit) const {
     const wire::SchedulerLayout layout = region_layout(instance_.descriptor(), instance_.options().scheduler);
     const auto fetch = [&](std::size_t offset, std::size_t bytes) {
-      std::vector<std::byte> copy(bytes);
-      instance_.runtime().copy_now({params_.regions + block * params_.region_bytes + offset, bytes},
-                                   copy.data());
-      return copy;
+      return download(params_.regions + block * params_.region_bytes + offset, bytes);
     };
-    std::vector<std::byte> item(sizes_of(instance_.descriptor()).message_bytes);
     const auto visit_entry = [&](std::span<const std::byte> entries, std::size_t index, std::uint32_t level) {
-      std::ranges::copy(entries.subspan(index * layout.stride, entry_bytes), item.begin());
-      item[entry_bytes] = std::byte{wire::priority_of(level, params_.levels)};
-      visit({item, 0, block, false});
+      visit_item(entries.subspan(index * layout.stride), wire::priority_of(level, params_.levels), block,
+                 visit);
     };
 
     const std::size_t pool_at = layout.saved_shared() + layout.pool();
@@ -161,16 +240,16 @@ class SchedulerHost final : public Feature {
     const wire::TransferState transfer{from_bytes<wire::TransferSlot>(front).state};
     for (std::size_t at = 0; at < transfer.entries(); ++at)
       visit_entry(from(wire::SchedulerLayout::batch()), at, transfer.level());
+    hand_back_offer(from(layout.offer()), block, visit);
     const auto saved = from_bytes<wire::SchedulerShared>(from(layout.saved_shared()));
     const bool has_pooled = std::ranges::any_of(saved.deques, &wire::Deque::pooled);
     const std::vector<std::byte> pool =
         has_pooled ? fetch(pool_at, params_.region_bytes - pool_at) : std::vector<std::byte>();
     const auto pool_index = [&](std::uint32_t level, std::uint32_t place) {
       if (params_.levels == 1) return place;
-      const std::size_t word = wire::page_table_of(level, params_.pool_stride) + place / wire::page_entries;
-      const std::size_t offset =
-          std::size_t{params_.pool_stride} * layout.stride + word * sizeof(std::uint32_t);
-      return from_bytes<std::uint32_t>(std::span(pool).subspan(offset)) * wire::page_entries +
+      const std::size_t row = std::size_t{params_.pool_stride} * layout.stride +
+                              place / wire::page_entries * sizeof(wire::PageRow);
+      return from_bytes<wire::PageRow>(std::span(pool).subspan(row)).of_level.at(level) * wire::page_entries +
              place % wire::page_entries;
     };
     for (std::uint32_t level = 0; level < params_.levels; ++level) {
@@ -185,7 +264,7 @@ class SchedulerHost final : public Feature {
   const KernelInstance& instance_;
   std::size_t blocks_;
   wire::SchedulerParams params_;
-  Allocation regions_;  // This holds the active count, and then each block's region.
+  Allocation regions_;  // This holds the SchedulerGlobal, each block's region, and then the table of joins.
   Allocation statuses_;
   mutable std::atomic<bool> has_reported_drop_ = false;
 };

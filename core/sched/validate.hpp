@@ -3,6 +3,7 @@
 
 #include "core/support/checker.hpp"
 #include "perch/detail/abi/descriptor.hpp"
+#include "perch/detail/protocol/join_table.hpp"
 #include "perch/detail/protocol/work_queue.hpp"
 #include "perch/launch_options.hpp"
 
@@ -42,6 +43,12 @@ inline void validate_scheduler(std::string_view kernel, const LaunchOptions& opt
               " entries, at least one for each level");
   check.power_of_two("work_queue_capacity", config.work_queue_capacity);
   check.range("pool_capacity", config.pool_capacity, 0, max_pool_capacity, " entries");
+  check.range("join_capacity", config.join_capacity, 1, wire::max_join_capacity, " joins");
+  if (!descriptor.has_joins && config.join_capacity != SchedulerWarpConfig().join_capacity) {
+    check.refuse(
+        Status::InvalidArgument,
+        "join_capacity is set, but the handler opens no joins; add perch::Joins{} to its PERCH_TRAITS");
+  }
   check.range("poll_interval_ns", config.poll_interval_ns, 0, max_poll_interval_ns);
   check.range("steal_threshold", policy.steal_threshold, 1, wire::max_capacity, " items");
   check.range("share_threshold", policy.share_threshold, 0, wire::max_capacity, " items");

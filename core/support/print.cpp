@@ -80,9 +80,13 @@ std::ostream& operator<<(std::ostream& out, const SchedulerConfig& config) {
 
 std::ostream& operator<<(std::ostream& out, const SchedulerWarpConfig& config) {
   if (!config.is_enabled()) return out << "disabled";
-  return out << "{scheduler_warp_id " << config.scheduler_warp_id << ", scheduler " << config.scheduler
-             << ", work_queue_capacity " << config.work_queue_capacity << ", pool_capacity "
-             << config.pool_capacity << ", poll_interval_ns " << config.poll_interval_ns << '}';
+  out << "{scheduler_warp_id " << config.scheduler_warp_id << ", scheduler " << config.scheduler
+      << ", work_queue_capacity " << config.work_queue_capacity << ", pool_capacity " << config.pool_capacity
+      << ", poll_interval_ns " << config.poll_interval_ns;
+  // Most kernels have no joins.
+  if (config.join_capacity != SchedulerWarpConfig().join_capacity)
+    out << ", join_capacity " << config.join_capacity;
+  return out << '}';
 }
 
 std::ostream& operator<<(std::ostream& out, const LaunchOptions& options) {

@@ -29,7 +29,7 @@ enum class Status : std::uint8_t {
   WrongType,        ///< The next reply has another type than the one asked for. It stays queued.
   NoRoute,          ///< The block has no route to that address, or its kernel or topic is gone.
   TooManySends,     ///< The handler has already sent or spawned as many as it declared.
-  Deadlock,         ///< Kernels wait for room in one another's inboxes.
+  Deadlock,         ///< Kernels wait for room in one another's inboxes, or a join has no item to wait for.
   Blocked,          ///< A kernel waits for room that only the host can make, and no thread has made any.
   InvalidArgument,  ///< An argument is outside its limits.
   InvalidState,     ///< The object is in no state for this operation.
@@ -41,7 +41,7 @@ enum class Status : std::uint8_t {
   NoDevice,         ///< There is no GPU, or no driver for it.
   DriverError,      ///< The vendor's runtime refused a call. The device still works.
   DeviceLost,       ///< A fault killed the device's context, for the rest of the process.
-  PoolExhausted,    ///< A scheduled kernel has more work waiting than its queue and pool hold.
+  PoolExhausted,    ///< A scheduled kernel has more work waiting, or more joins open, than it has room for.
 };
 
 ///@{

@@ -11,9 +11,9 @@
 ///     PERCH_TRAITS(perch::Scope::Serial, perch::MaxSends{1}, perch::Hook::OnEnter);
 ///
 /// The arguments are values of `Scope`, `Ordering`, `MaxBlockSize`, `MinBlocksPerMultiprocessor`, `MaxSends`,
-/// `NoSends`, `MaxSpawns`, `WorkOrder`, `Channels` and `Hook`, in any order. An ordinary kernel can have
-/// `MaxBlockSize`, `MinBlocksPerMultiprocessor` and `Channels`. A trait that is misspelt, repeated, out of
-/// range or of another type does not compile. The type stays an aggregate, and keeps its size.
+/// `NoSends`, `MaxSpawns`, `WorkOrder`, `Joins`, `Channels` and `Hook`, in any order. An ordinary kernel can
+/// have `MaxBlockSize`, `MinBlocksPerMultiprocessor` and `Channels`. A trait that is misspelt, repeated, out
+/// of range or of another type does not compile. The type stays an aggregate, and keeps its size.
 ///
 /// This is a macro because a member with a misspelt name, or a private one, would compile and have no effect.
 #define PERCH_TRAITS(...)                     \
@@ -76,6 +76,10 @@ enum class WorkOrder : std::uint8_t {
   /// or a floating-point number. The kernel has one priority level.
   LowestKeyFirst,
 };
+
+/// Lets a scheduled handler open joins, and name the block that runs an item:
+/// `PERCH_TRAITS(perch::MaxSpawns{2}, perch::Joins{});`.
+struct Joins {};
 
 /// The accepted types whose handlers send nothing, and so never wait for space in an inbox:
 /// `PERCH_TRAITS(perch::MaxSends{1}, perch::NoSends<Query>{});`.

@@ -30,6 +30,8 @@ struct Unhandled {
   std::size_t block = 0;  ///< The block that it was queued for.
   bool in_doubt = false;  ///< The kernel failed, so its handler may have run, in whole or in part.
   std::string sender{};   ///< The kernel that sent it, or nothing for the host.
+  /// If it is the continuation of an open join, this many arrivals had not come.
+  std::uint32_t missing_arrivals = 0;
 };
 
 /// Owns a kernel from `Device::spawn`. Every member but moving and destruction is safe from several threads.
@@ -91,8 +93,8 @@ class Kernel : public Port<Handler> {
         this->instance(), stop == Stop::AfterQueued, timeout, [&](const detail::UnhandledView& view) {
           Traits::visit(view.type, [&]<std::size_t Type>(std::integral_constant<std::size_t, Type>) {
             using MessageTraits = detail::MessageTraits<typename Traits::template Message<Type>>;
-            unhandled.push_back(
-                {MessageTraits::own(view.message), view.block, view.in_doubt, std::string(view.sender)});
+            unhandled.push_back({MessageTraits::own(view.message), view.block, view.in_doubt,
+                                 std::string(view.sender), view.missing_arrivals});
           });
         });
     return unhandled;
@@ -103,7 +105,7 @@ class Kernel : public Port<Handler> {
   /// that asks or sends to itself must have none of those messages open. Another kernel's latest messages
   /// count only once that one is idle, which `Router::wait_idle` can wait for too. Throws `Status::Timeout`,
   /// or the reason why it cannot become idle: its failure, `Terminated`, `Deadlock`, or with no timeout
-  /// `Blocked` or `Inactive`.
+  /// `Blocked` or `Inactive`. Joins that are open when no item is left are a `Deadlock`.
   void wait_idle(std::optional<Timeout> timeout = {}) const {
     detail::wait_idle(this->instance(), detail::Wait::of(timeout));
   }

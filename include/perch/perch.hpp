@@ -18,6 +18,7 @@
 #include "perch/graph.hpp"
 #include "perch/handler.hpp"
 #include "perch/index_range.hpp"
+#include "perch/join.hpp"
 #include "perch/kernel.hpp"
 #include "perch/launch_config.hpp"
 #include "perch/launch_extent.hpp"

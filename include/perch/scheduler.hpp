@@ -40,7 +40,7 @@ struct SchedulerConfig {
   std::size_t steal_threshold = 4;
   std::size_t share_threshold = 64;     ///< A block shares the items that wait in it beyond this many.
   std::size_t max_steal_batch = 32;     ///< Queue entries that move at once, by any strategy: 1 to 32.
-  std::size_t steal_neighborhood = 16;  ///< Blocks to which one block can move work: 1 to 32.
+  std::size_t steal_neighborhood = 16;  ///< Blocks to which one block can move queued work: 1 to 32.
   std::size_t priority_levels = 1;      ///< 1 to 16. They share the queue and the pool.
 
   /// Compares every field, whether or not the strategy uses it.
@@ -78,6 +78,9 @@ class SchedulerWarpConfig {
   [[nodiscard]] constexpr SchedulerWarpConfig with_poll_interval_ns(std::size_t nanoseconds) const {
     return detail::with(*this, &SchedulerWarpConfig::poll_interval_ns, nanoseconds);
   }
+  [[nodiscard]] constexpr SchedulerWarpConfig with_join_capacity(std::size_t joins) const {
+    return detail::with(*this, &SchedulerWarpConfig::join_capacity, joins);
+  }
   ///@}
 
   /// Compares every field, and `is_enabled`.
@@ -90,6 +93,8 @@ class SchedulerWarpConfig {
   std::size_t pool_capacity = 16'384;
   /// The scheduler's pause when it has found nothing to move: 0 to 1 ms.
   std::size_t poll_interval_ns = 1000;
+  /// Joins that can be open at once in the whole kernel, if its handler declares `Joins`: 1 to 4,194,304.
+  std::size_t join_capacity = 65'536;
 
  private:
   bool is_enabled_ = true;

@@ -89,7 +89,7 @@ class Context : public detail::ContextBase<Handler> {
   static constexpr Scope scope = detail::scope_of<Handler>();
   static constexpr bool is_scheduled = detail::Scheduled<Handler>;
   static constexpr bool is_worker_group = is_scheduled && scope == Scope::Block;
-  using Invocation = detail::Invocation<Handler>;
+  using Invocation = detail::InvocationOf<Handler>;
   using Outcome = detail::wire::Outcome;
   using SendKind = detail::SendKind;
 
@@ -182,6 +182,47 @@ class Context : public detail::ContextBase<Handler> {
       return invocation_.spawn(item).peek();
   }
 
+  /// Does the same for an item that must run in this block. No strategy moves it, and it runs before the
+  /// items in that block's queue. Until it starts it counts as an open join. A block that does not exist
+  /// fails the kernel.
+  ///
+  /// This and the next two calls are for a handler that declares `Joins`. Each counts against `MaxSpawns`.
+  PERCH_DEVICE detail::SpawnStatus spawn(const typename Invocation::Item& item, OnBlock block)
+    requires is_scheduled
+  {
+    require_joins();
+    return invocation_.spawn(item, block);
+  }
+
+  ///@{
+  /// Opens a join. Its `continuation` is spawned once `count` calls of `arrive` have taken effect, and sees
+  /// the stores of all the items that made them. With a `count` of 0 it is spawned as usual, and the Join is
+  /// empty. Beyond `MaxSpawns` the Join is empty too, and the continuation is dropped, so `Kernel::wait_idle`
+  /// throws.
+  [[nodiscard]] PERCH_DEVICE Join join(std::uint32_t count, const typename Invocation::Item& continuation)
+    requires is_scheduled
+  {
+    require_joins();
+    return invocation_.join(count, continuation);
+  }
+  [[nodiscard]] PERCH_DEVICE Join join(std::uint32_t count, const typename Invocation::Item& continuation,
+                                       OnBlock block)
+    requires is_scheduled
+  {
+    require_joins();
+    return invocation_.join(count, continuation, block);
+  }
+  ///@}
+
+  /// Counts once towards a join, after every thread of the group has returned from the handler. An arrival
+  /// beyond the join's count fails the kernel. The result is as for `spawn`.
+  PERCH_DEVICE detail::SpawnStatus arrive(Join join)
+    requires is_scheduled
+  {
+    require_joins();
+    return invocation_.arrive(join);
+  }
+
   /// Sends this thread's message to a kernel, whose reply is dropped, or to every subscriber of a topic.
   ///
   /// This and the calls below are for a handler that declares `MaxSends`. Its group can send that many
@@ -246,6 +287,12 @@ class Context : public detail::ContextBase<Handler> {
  private:
   friend class detail::Dispatcher<Handler>;
   friend class detail::Worker<Handler>;
+
+  static constexpr void require_joins() {
+    static_assert(
+        detail::HasJoins<Handler>,
+        "perch: to join items or name their block, add perch::Joins{} to the handler's PERCH_TRAITS");
+  }
 
   mutable Invocation invocation_;  // `fail` is const.
 };

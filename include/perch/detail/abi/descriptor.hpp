@@ -47,6 +47,7 @@ struct KernelDescriptor {
   std::uint32_t max_spawns = 0;
   bool tracks_spawn_status = false;  // Whether Perch can tell that the handler has read a refusal.
   WorkOrder work_order = WorkOrder::NewestFirst;
+  bool has_joins = false;
 };
 
 }  // namespace perch::detail

@@ -35,6 +35,7 @@ struct UnhandledView {
   std::size_t block;
   bool in_doubt;
   std::string_view sender{};
+  std::uint32_t missing_arrivals = 0;
 };
 void terminate(KernelInstance& instance, bool finish_queued, Timeout timeout,
                FunctionRef<void(const UnhandledView&)> hand_back);

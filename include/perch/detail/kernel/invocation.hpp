@@ -1,11 +1,9 @@
-// The state behind a Context: what one call of a handler needs to fail, send and spawn.
+// The state behind a Context: what one call of a handler needs to fail and send.
 #pragma once
 
 #include "perch/detail/kernel/k2k/link_writer.hpp"
 #include "perch/detail/kernel/k2k/send_state.hpp"
-#include "perch/detail/kernel/sched/deques.hpp"
-#include "perch/detail/kernel/sched/spawn_status.hpp"
-#include "perch/detail/kernel/sched/worker_group.hpp"
+#include "perch/detail/kernel/sched/item_invocation.hpp"
 #include "perch/detail/kernel/status.hpp"
 #include "perch/detail/meta/handler_traits.hpp"
 
@@ -105,36 +103,7 @@ struct Invocation {
   bool has_passed_token = false;
 };
 
-// The running of a work item, in one thread. The Worker collects the results after the handler has returned.
-template <Scheduled Handler>
-struct Invocation<Handler> {  // NOLINT(cppcoreguidelines-pro-type-member-init): it has no default value.
-  using Payload = WorkPayload<Handler>;
-  using Item = WorkItem<Payload>;
-  static constexpr std::uint32_t max_spawns = max_spawns_of<Handler>();
-
-  struct Spawned {
-    WorkEntry<Payload> entry = WorkEntry<Payload>::none();
-    std::uint32_t priority = 0;
-  };
-  using SpawnBuffer = std::array<Spawned, max_spawns>;
-
-  PERCH_DEVICE void fail(wire::Outcome failure) { outcome.bits = greatest(outcome.bits, failure.bits); }
-
-  PERCH_DEVICE SpawnStatus spawn(const Item& item) {
-    if (spawns == max_spawns) return refusals.add(item.count > 0);
-    // The loop gives the buffer constant indices, so that it stays in registers.
-    for (std::uint32_t at = 0; at + 1 <= max_spawns; ++at) {
-      if (at == spawns) spawned[at] = {WorkEntry<Payload>::of(item), item.priority};
-    }
-    ++spawns;
-    return refusals.none();
-  }
-
-  WorkerGroup workers;
-  wire::Outcome outcome{};
-  SpawnRefusals refusals{};
-  std::uint32_t spawns = 0;
-  SpawnBuffer spawned{};
-};
+template <class Handler>
+using InvocationOf = std::conditional_t<Scheduled<Handler>, ItemInvocation<Handler>, Invocation<Handler>>;
 
 }  // namespace perch::detail

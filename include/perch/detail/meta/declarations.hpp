@@ -39,6 +39,7 @@ constexpr unsigned kind_of(Channels<Listed...>) {
 }
 constexpr unsigned kind_of(MinBlocksPerMultiprocessor) { return 512U; }
 constexpr unsigned kind_of(WorkOrder order) { return order <= WorkOrder::LowestKeyFirst ? 1U << 16U : 0U; }
+constexpr unsigned kind_of(Joins) { return 1U << 17U; }
 constexpr unsigned kind_of(auto) { return 0; }
 
 template <class Trait, class Other>
@@ -72,7 +73,7 @@ struct TraitList {
 
   static_assert(((detail::kind_of(Listed) != 0) && ...),
                 "perch: a trait is a Scope, Ordering, MaxBlockSize, MinBlocksPerMultiprocessor, MaxSends, "
-                "NoSends, MaxSpawns, WorkOrder, Channels or Hook");
+                "NoSends, MaxSpawns, WorkOrder, Joins, Channels or Hook");
   static_assert(kinds == (0U + ... + detail::kind_of(Listed)),
                 "perch: PERCH_TRAITS lists each trait only once");
 
@@ -166,6 +167,9 @@ concept HasK2k = TraitsOf<Handler>::has(MaxSends{}) || requires { Handler::max_s
 template <class Handler>
 concept Scheduled = TraitsOf<Handler>::has(MaxSpawns{}) || requires { Handler::max_spawns; };
 
+template <class Handler>
+concept HasJoins = TraitsOf<Handler>::has(Joins{});
+
 template <class T>
 using ChannelsOf = typename TraitsOf<T>::ChannelList;
 template <class T>
@@ -258,6 +262,8 @@ constexpr void check_declarations() {
                   "perch: NoSends is for a handler that declares MaxSends");
     static_assert(!List::has(WorkOrder{}) || Scheduled<T>,
                   "perch: WorkOrder is for a handler that declares MaxSpawns");
+    static_assert(!HasJoins<T> || max_spawns_of<T>() > 0,
+                  "perch: Joins is for a handler whose MaxSpawns is at least 1");
     static_assert(List::template names_only<typename T::Accepts>,
                   "perch: each type in NoSends must be in the handler's Accepts");
     static_assert(

@@ -200,6 +200,7 @@ KernelDescriptor descriptor_of() {
     static_assert(Traits::max_sends == 0,
                   "perch: a scheduled handler can receive from kernels, with max_sends = 0, but not send");
     descriptor.entry_bytes = PayloadOf<typename Handler::Accepts>::entry_bytes;
+    descriptor.has_joins = HasJoins<Handler>;
     descriptor.work_order = work_order_of<Handler>();
     static_assert(
         work_order_of<Handler>() != WorkOrder::LowestKeyFirst || HasKeyFor<Handler, WorkPayload<Handler>>,

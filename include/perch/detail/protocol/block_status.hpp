@@ -43,7 +43,8 @@ struct alignas(128) SchedulerStatus {
   std::uint64_t taken, finished;
   std::uint64_t run, stolen, shared, idle_ticks;   // As in perch::WorkMetrics.
   std::uint64_t spawns_refused, has_dropped_work;  // As in SchedulerShared.
-  std::uint64_t overflowed;                        // This is not zero once a pool is exhausted.
+  std::uint64_t fault;        // This is a Fault plus one, once the block has stopped for good.
+  std::uint64_t join_report;  // A JoinReport, which `finished` releases.
 };
 
 }  // namespace perch::detail::wire

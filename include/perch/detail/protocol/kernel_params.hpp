@@ -6,6 +6,7 @@
 #include "perch/detail/protocol/grid_workspace.hpp"
 #include "perch/detail/protocol/k2k_shared.hpp"
 #include "perch/detail/protocol/route_table.hpp"
+#include "perch/detail/protocol/work_queue.hpp"
 #include "perch/scheduler.hpp"
 
 namespace perch::detail::wire {
@@ -32,7 +33,12 @@ struct K2kParams {
 struct SchedulerParams {
   std::byte* regions;  // Each block's device memory.
   std::size_t region_bytes;
-  std::uint32_t* active_count;
+  SchedulerGlobal* global;
+  std::byte* joins;                        // join_table.hpp describes these records.
+  std::uint32_t join_mask, join_capacity;  // The mask is one less than their number.
+  std::uint64_t offer_ticks;               // How long a RangeOffer stays open.
+  std::uint32_t widest_kept;               // A spawned range of more items is offered to all blocks.
+  std::uint32_t groups, group_items;  // A block's groups of workers, and the items that each runs at once.
   SchedulerStatus* statuses;
   std::uint64_t publish_ticks;                  // How often an idle block reads the doorbell.
   std::uint64_t poll_ticks, max_backoff_ticks;  // The scheduler warp's pause, and the most that it grows by.

@@ -16,7 +16,8 @@
 //  3. A sender claims a free TransferSlot by compare-exchange, writes the batch, and releases `state` as
 //     full. The owner acquires that, and releases it as free once it has the batch. Nobody waits at either
 //     step, and a block whose epoch ends finds the batch in its next epoch.
-//  4. `active_count` counts the full TransferSlots, and the blocks that may have an item waiting or running.
+//  4. The active count covers the full TransferSlots, and the blocks that may have an item waiting or
+//  running.
 //     A block increments it before any other block can know of its work, and decrements it, with a release,
 //     after that work. At zero, therefore, all the work that was taken in earlier has run.
 //  5. A block releases `taken` before it tells a sender that it has the item. It copies `taken` to `finished`
@@ -34,13 +35,16 @@ namespace perch::detail::wire {
 inline constexpr std::uint32_t max_levels = 16;
 inline constexpr std::uint32_t max_batch = 32;
 inline constexpr std::uint32_t max_neighbours = 32;
+// A range of up to this many items is queued as an entry for each.
+inline constexpr std::uint32_t longest_expanded = 8;
 inline constexpr std::uint32_t page_entries = 64;
 
-// A block's page words are the stack of free pages, and then a table for each level. This returns the index
-// of a level's table, in a pool with room for `places` entries.
-constexpr std::uint32_t page_table_of(std::uint32_t level, std::uint32_t places) {
-  return (level + 1) * (places / page_entries);
-}
+// One row of each level's page table, and of the stack of free pages. kernel/sched/pool_pages.hpp has the
+// invariants.
+struct PageRow {
+  std::array<std::uint32_t, max_levels> of_level;
+  std::uint32_t free;
+};
 
 // Returns the distance between entries. An entry is a WorkItem without its priority, which its level implies.
 constexpr std::uint32_t entry_stride(std::uint32_t entry_bytes) {
@@ -80,6 +84,58 @@ struct QueueSummary {
   [[nodiscard]] constexpr bool is_idle() const { return nonempty == 0 && running == 0; }
 };
 
+// Why a block has stopped for good. It stores no code for an exhausted pool.
+enum class Fault : std::uint8_t { PoolExhausted, JoinsExhausted, ArrivalTooMany, NoSuchBlock };
+
+// The active count, and the number of open joins. They share a word, so that one read sees both.
+struct SchedulerCounts {
+  static constexpr std::uint64_t one_join = std::uint64_t{1} << 32U;
+
+  std::uint64_t bits;
+
+  [[nodiscard]] constexpr std::uint32_t active() const { return static_cast<std::uint32_t>(bits); }
+  [[nodiscard]] constexpr std::uint32_t open_joins() const { return static_cast<std::uint32_t>(bits >> 32U); }
+};
+
+// The device memory that all blocks share. Their regions follow it.
+struct alignas(128) SchedulerGlobal {
+  std::uint64_t counts;   // A SchedulerCounts.
+  std::uint64_t reports;  // The number of the last JoinReport.
+  alignas(128) std::uint32_t announcement;
+};
+
+// Says which block made the latest RangeOffer. kernel/sched/range_offers.hpp has the invariants.
+struct Announcement {
+  static constexpr std::uint32_t most_blocks = 0xffff;
+
+  std::uint32_t bits;
+
+  static constexpr Announcement make(std::uint32_t block, std::uint16_t serial) {
+    return {block << 16U | serial};
+  }
+  [[nodiscard]] constexpr std::uint32_t block() const { return bits >> 16U; }
+  [[nodiscard]] constexpr std::uint16_t serial() const { return static_cast<std::uint16_t>(bits); }
+};
+
+// A block draws a ticket by adding one. Those below `parts` are valid.
+struct Tickets {
+  std::uint64_t bits;
+
+  static constexpr Tickets make(std::uint16_t serial, std::uint32_t parts) {
+    return {std::uint64_t{serial} << 48U | std::uint64_t{parts} << 32U};
+  }
+  [[nodiscard]] constexpr std::uint16_t serial() const { return static_cast<std::uint16_t>(bits >> 48U); }
+  [[nodiscard]] constexpr std::uint32_t parts() const { return static_cast<std::uint16_t>(bits >> 32U); }
+  [[nodiscard]] constexpr std::uint32_t next() const { return static_cast<std::uint32_t>(bits); }
+};
+
+// A range that any block may take a part of. Its entry follows.
+struct alignas(max_alignment) RangeOffer {
+  std::uint64_t tickets;  // A Tickets.
+  std::uint32_t copied;   // The parts that are in some block's queue.
+  std::uint32_t part;     // The items in each part but the last.
+};
+
 // The state of the scheduler warp that every lane needs. During an epoch, each lane has a copy in registers.
 struct SchedulerState {
   std::uint32_t next_block;  // For RoundRobin: the last block that got a chunk, counted from this one.
@@ -92,13 +148,14 @@ struct SchedulerState {
 struct SchedulerCounters {
   std::uint64_t taken, finished;  // These count messages from the host and from kernels; see invariant 5.
   std::uint64_t stolen, shared, idle_ticks;
-  std::uint64_t polled_at;    // The time of its last iteration.
-  std::uint64_t distributed;  // For RoundRobin: the items that this block received, or chose to keep.
+  std::uint64_t polled_at;            // The time of its last iteration.
+  std::uint64_t distributed;          // For RoundRobin: the items that this block received, or chose to keep.
+  std::uint32_t announced, answered;  // The last Announcement that it read, and the last that it dealt with.
 };
 
 // The start of the scheduler's shared memory. One entry follows it, then the ring, and then the warp
 // caches. Between epochs the caches are empty, and the rest is saved in device memory, where the pool and its
-// page words follow.
+// page tables follow.
 struct alignas(max_alignment) SchedulerShared {
   std::uint64_t summary;             // A QueueSummary.
   std::uint64_t waiting;             // The items in the deques.
@@ -115,11 +172,16 @@ struct alignas(max_alignment) SchedulerShared {
   SchedulerState state;
   std::uint32_t has_dropped_work;  // A spawn was refused, and the handler was not seen to read its status.
   std::uint64_t spawns_refused;
+  std::uint32_t offer, offers_made;  // The state of the block's RangeOffer, and its serial number.
+  std::uint64_t offer_due;           // The time at which the block takes the rest of it back.
+  std::uint32_t join_probes;         // The records that the block has tried to claim.
+  std::uint32_t named;               // The head of the stack of named items that the workers are emptying.
+  std::uint32_t fault;               // A Fault.
   std::uint64_t low_key;  // In a KeyQueue, this is the key of the first root, which stands for all of them.
   // These are not saved. If the rare paths that need them computed them, nvcc would hold them in registers,
   // and spill.
   alignas(max_alignment) std::byte* pool;
-  std::uint32_t* pages;
+  PageRow* pages;
 };
 
 // The load that a block advertises to the blocks that might send it work.
@@ -154,12 +216,13 @@ struct TransferState {
   [[nodiscard]] constexpr bool is_stolen() const { return (bits & 1U) != 0; }
 };
 
-// The start of a block's device memory. The entries of one batch follow it, and then the saved
-// SchedulerShared.
+// The start of a block's device memory. The entries of one batch follow it, then a RangeOffer, and then the
+// saved SchedulerShared.
 struct alignas(128) TransferSlot {
   std::uint32_t hint;  // A LoadHint, which only the owner writes.
   std::uint32_t state;
   std::uint64_t low_key;  // The owner's `SchedulerShared::low_key`, which is part of its hint.
+  std::uint32_t named;    // The head of the stack of records that name this block; see join_table.hpp.
 };
 
 // Computes offsets in a block's scheduler memory.
@@ -167,9 +230,12 @@ struct SchedulerLayout {
   std::uint32_t stride;  // The distance between entries.
   std::uint32_t ring_capacity;
 
-  // These two are offsets from the TransferSlot.
+  // These three are offsets from the TransferSlot.
   [[nodiscard]] static constexpr std::uint32_t batch() { return sizeof(TransferSlot); }
-  [[nodiscard]] constexpr std::uint32_t saved_shared() const { return batch() + max_batch * stride; }
+  [[nodiscard]] constexpr std::uint32_t offer() const { return batch() + max_batch * stride; }
+  [[nodiscard]] constexpr std::uint32_t saved_shared() const {
+    return offer() + std::uint32_t{sizeof(RangeOffer)} + stride;
+  }
   // These two are offsets from the SchedulerShared. In shared memory, the warp caches are at `pool`.
   [[nodiscard]] constexpr std::uint32_t ring() const {
     return std::uint32_t{sizeof(SchedulerShared)} + stride;

@@ -8,6 +8,7 @@
 
 #include "perch/detail/kernel/codegen.hpp"
 #include "perch/detail/kernel/sched/key_queue.hpp"
+#include "perch/detail/kernel/sched/range_offers.hpp"
 #include "perch/detail/kernel/sched/termination.hpp"
 
 namespace perch::detail {
@@ -21,14 +22,17 @@ class Balancer {
   static constexpr bool has_keys = work_order_of<Handler>() == WorkOrder::LowestKeyFirst;
 
  public:
-  // `groups` is how many independent groups of workers the block has.
+  static constexpr bool has_offers = max_spawns_of<Handler>() > 0 && !has_keys;
+
   PERCH_DEVICE Balancer(const LaunchContext& thread, const PriorityDeques<Payload>& deques,
-                        wire::SchedulerState& state, std::uint32_t groups)
-      : thread_(thread), deques_(deques), state_(state), groups_(groups) {}
+                        wire::SchedulerState& state)
+      : thread_(thread), deques_(deques), state_(state) {}
 
   // Receives or sends at most one batch, and returns whether it did.
   [[nodiscard]] PERCH_DEVICE bool balance() {
     if (params().strategy == SchedulingStrategy::Static || blocks() == 1) return false;
+    if (has_offers && take_offered()) return true;
+    const std::uint32_t announcement = has_offers ? offers().read_announcement() : 0;
     // Each lane reads a neighbour's slot along with the block's own. Waiting until there is work to spare
     // would put that read on the critical path.
     const std::uint32_t peer = neighbour();
@@ -39,6 +43,7 @@ class Balancer {
     const bool has_later_keys = has_keys && AtomicRef(deques_.transfer_slot(peer).low_key).load() > low_key();
     const wire::TransferState incoming{
         uniform(thread_, AtomicRef(deques_.transfer_slot(own()).state).load())};
+    if (has_offers && thread_.lane() == 0) offers().note(announcement);
     if (incoming.entries() > 0 && receive(incoming)) return true;
 
     const LocalLoad local = local_load();
@@ -64,6 +69,7 @@ class Balancer {
   [[nodiscard]] PERCH_DEVICE const wire::SchedulerParams& params() const { return deques_.params(); }
   [[nodiscard]] PERCH_DEVICE wire::SchedulerCounters& counters() const { return deques_.shared().counters; }
   [[nodiscard]] PERCH_DEVICE ActiveCount active_count() const { return {thread_, params(), state_}; }
+  [[nodiscard]] PERCH_DEVICE RangeOffers<Payload> offers() const { return RangeOffers<Payload>(deques_); }
   [[nodiscard]] PERCH_DEVICE std::uint32_t own() const {
     return static_cast<std::uint32_t>(thread_.block_rank());
   }
@@ -92,7 +98,7 @@ class Balancer {
         summary.nonempty == 0 ? 0 : wire::max_levels - backend::lowest_bit(summary.nonempty);
     const wire::LoadHint hint =
         wire::LoadHint::make(waiting + summary.running, urgency, waiting < params().steal_threshold);
-    return uniform(thread_, LocalLoad{waiting, hint, summary.busy == groups_});
+    return uniform(thread_, LocalLoad{waiting, hint, summary.busy == params().groups});
   }
 
   PERCH_DEVICE void advertise(wire::LoadHint hint) {
@@ -100,6 +106,23 @@ class Balancer {
       AtomicRef(deques_.transfer_slot(own()).hint).store(hint.bits);
     advertised_ = hint;
     if (has_keys && thread_.lane() == 0) AtomicRef(deques_.transfer_slot(own()).low_key).store(low_key());
+  }
+
+  // Queues a part of a range that is on offer, and returns whether there was one.
+  [[nodiscard]] PERCH_DEVICE bool take_offered() {
+    if (!thread_.warp_any(thread_.lane() == 0 && (offers().has_news() || offers().is_open()))) [[likely]]
+      return false;
+    typename RangeOffers<Payload>::Claim claim;
+    if (thread_.lane() == 0) claim = offers().claim();
+    const std::uint32_t items = uniform(thread_, claim.entry.count);
+    if (items == 0) return false;
+    active_count().activate_block();
+    if (thread_.lane() == 0 && claim.block != own()) counters().stolen += items;
+    Queue queue(thread_, deques_);
+    queue.push_at(0, claim.entry, {thread_.lane() == 0 ? 1U : 0U, 0, 1, items});
+    queue.unlock();
+    if (thread_.lane() == 0) offers().finish(claim.block, claim.parts);
+    return true;
   }
 
   // Moves the batch from the block's TransferSlot to its deque. It returns false if the batch must wait for
@@ -197,7 +220,8 @@ class Balancer {
     if (reason == TransferReason::Priority && queue.summary.nonempty != 0)
       items = least(items, queue.urgent_items() / 2);
     TakenEntries<Payload> batch;
-    if (queue.summary.nonempty != 0 && items > 0) batch = queue.pop_for_transfer(items, params().max_batch);
+    if (queue.summary.nonempty != 0 && queue.summary.stops == 0 && items > 0)
+      batch = queue.pop_for_transfer(items, params().max_batch);
     queue.unlock();
     if (thread_.lane() < batch.count) deques_.batch_in(slot)[thread_.lane()] = batch.entry;
     if (batch.count > 0) active_count().send_batch();
@@ -214,7 +238,6 @@ class Balancer {
   const LaunchContext& thread_;
   PriorityDeques<Payload> deques_;
   wire::SchedulerState& state_;
-  std::uint32_t groups_;
   wire::LoadHint advertised_{};
 };
 

@@ -50,6 +50,9 @@ class PriorityDeques {
   [[nodiscard]] PERCH_DEVICE wire::TransferSlot& transfer_slot(std::uint32_t block) const {
     return *as<wire::TransferSlot>(params().regions + block * params().region_bytes);
   }
+  [[nodiscard]] PERCH_DEVICE wire::RangeOffer& range_offer(std::uint32_t block) const {
+    return *as<wire::RangeOffer>(params().regions + block * params().region_bytes + layout().offer());
+  }
   [[nodiscard]] PERCH_DEVICE static Entry* batch_in(wire::TransferSlot& slot) {
     return reinterpret_cast<Entry*>(&slot + 1);
   }
@@ -63,7 +66,7 @@ class PriorityDeques {
   PERCH_DEVICE void restore(ThreadGroup threads) const {
     if (threads.rank == 0) {
       shared().pool = saved() + layout().pool();
-      shared().pages = reinterpret_cast<std::uint32_t*>(pool() + params().pool_stride);
+      shared().pages = reinterpret_cast<wire::PageRow*>(pool() + params().pool_stride);
     }
     copy(threads, saved(), shared_);
   }

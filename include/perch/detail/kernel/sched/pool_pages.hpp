@@ -22,44 +22,42 @@ class PoolPages {
 
   // Returns the index in the pool of a place in the level's ring.
   [[nodiscard]] PERCH_DEVICE std::uint32_t index_of(std::uint32_t place) const {
-    return params_.levels == 1 ? place : mapping(place / page) * page + place % page;
+    return params_.levels == 1 ? place : shared_.pages[place / page].of_level[level_] * page + place % page;
   }
 
   // One lane calls these, with the deque as it is before the change.
   PERCH_DEVICE void add_newest(wire::Deque deque, std::uint32_t count) const {
     shared_.pooled += count;
     if (params_.levels == 1) return;
+    const std::uint32_t end = deque.pool_bottom + deque.pooled;
     PERCH_DETAIL_ROLLED
-    for (std::uint32_t at = end_page(deque, deque.pooled); at < end_page(deque, deque.pooled + count); ++at) {
+    for (std::uint32_t place = wire::round_up(end, page); place < end + count; place += page) {
       const std::uint32_t position = shared_.pages_used++;
-      mapping(wrapped(at)) = shared_.pages[position] ^ position;
+      const std::uint32_t free_page = shared_.pages[position].free ^ position;
+      mapping(place) = free_page;
     }
   }
   template <bool Oldest>
   PERCH_DEVICE void remove(wire::Deque deque, std::uint32_t count) const {
     shared_.pooled -= count;
     if (params_.levels == 1) return;
-    const std::uint32_t end = Oldest ? (deque.pool_bottom + count) / page : end_page(deque, deque.pooled);
+    // At the old end a page is free once its last place is, and at the new end once its first is.
+    const std::uint32_t first = deque.pool_bottom + (Oldest ? 0 : deque.pooled - count);
     PERCH_DETAIL_ROLLED
-    for (std::uint32_t at = Oldest ? deque.pool_bottom / page : end_page(deque, deque.pooled - count);
-         at < end; ++at) {
+    for (std::uint32_t place = Oldest ? first | (page - 1) : wire::round_up(first, page);
+         place < first + count; place += page) {
+      const std::uint32_t freed = mapping(place);
       const std::uint32_t position = --shared_.pages_used;
-      shared_.pages[position] = mapping(wrapped(at)) ^ position;
+      shared_.pages[position].free = freed ^ position;
     }
   }
 
  private:
   static constexpr std::uint32_t page = wire::page_entries;
 
-  [[nodiscard]] static constexpr std::uint32_t end_page(wire::Deque deque, std::uint32_t pooled) {
-    return (deque.pool_bottom + pooled + page - 1) / page;
-  }
-  [[nodiscard]] PERCH_DEVICE std::uint32_t page_count() const { return params_.pool_stride / page; }
-  [[nodiscard]] PERCH_DEVICE std::uint32_t wrapped(std::uint32_t at) const {
-    return at < page_count() ? at : at - page_count();
-  }
-  [[nodiscard]] PERCH_DEVICE std::uint32_t& mapping(std::uint32_t at) const {
-    return shared_.pages[wire::page_table_of(level_, params_.pool_stride) + at];
+  // The place may be up to one lap past the end of the ring.
+  [[nodiscard]] PERCH_DEVICE std::uint32_t& mapping(std::uint32_t place) const {
+    return shared_.pages[least(place, place - params_.pool_stride) / page].of_level[level_];
   }
 
   const wire::SchedulerParams& params_;

@@ -7,6 +7,7 @@
 #include "perch/detail/kernel/k2k/link_poller.hpp"
 #include "perch/detail/kernel/lease.hpp"
 #include "perch/detail/kernel/sched/balancer.hpp"
+#include "perch/detail/kernel/sched/join_table.hpp"
 
 namespace perch::detail {
 
@@ -26,12 +27,12 @@ class SchedulerWarp {
     if (thread_.lane() == 0) deques_.shared().lease_ends = lease_ends;
     thread_.sync_warp();
     wire::SchedulerState state = PERCH_DETAIL_TO_REGISTERS(deques_.shared().state);
-    Balancer<Handler> balancer(thread_, deques_, state,
-                               scope_of<Handler>() == Scope::Block ? 1 : thread_.warp_count() - 1);
+    Balancer<Handler> balancer(thread_, deques_, state);
     std::uint64_t busy_at = clock();
     if (thread_.lane() == 0) counters().polled_at = busy_at;
     for (std::uint64_t reads_doorbell_at = 0;;) {
       bool has_moved = balancer.balance();
+      if constexpr (HasJoins<Handler>) has_moved |= collect_named(state);
       const std::uint64_t now = clock();
       if (now >= reads_doorbell_at) {
         const DoorbellState doorbell = block_.queue.read_doorbell(thread_);
@@ -45,7 +46,7 @@ class SchedulerWarp {
       }
 
       const wire::QueueSummary summary = uniform(thread_, deques_.summary());
-      if (has_moved || !summary.is_idle()) {
+      if (has_moved || !summary.is_idle() || has_unqueued_work()) {
         busy_at = now;
       } else {
         if (thread_.lane() == 0) counters().idle_ticks += now - counters().polled_at;
@@ -75,7 +76,7 @@ class SchedulerWarp {
     if (const std::uint64_t now = thread_.ticks(); now > due)
       lease().count_overrun(now - due, block_.checkpoint());
     publish_counts();
-    publish(status().overflowed, summary.stops);
+    publish(status().fault, summary.stops != 0 ? deques_.shared().fault + 1 : 0);
   }
 
  private:
@@ -94,15 +95,39 @@ class SchedulerWarp {
   [[nodiscard]] PERCH_DEVICE Lease lease() const { return {block_.params, deques_.shared().lease_ends}; }
   [[nodiscard]] PERCH_DEVICE std::uint64_t clock() const { return uniform(thread_, thread_.ticks()); }
 
+  // Whether the block holds work that its summary does not show.
+  [[nodiscard]] PERCH_DEVICE bool has_unqueued_work() const {
+    constexpr bool can_have_any = Balancer<Handler>::has_offers || HasJoins<Handler>;
+    return can_have_any && thread_.warp_any(RangeOffers<Payload>(deques_).is_open() ||
+                                            (HasJoins<Handler> && JoinTable<Payload>(deques_).has_named()));
+  }
+
+  // Lane 0 polls this while the warp pauses.
+  [[nodiscard]] PERCH_DEVICE bool has_news() const {
+    const RangeOffers<Payload> offers(deques_);
+    return (Balancer<Handler>::has_offers &&
+            (offers.has_news() || offers.note(offers.read_announcement()))) ||
+           (HasJoins<Handler> && JoinTable<Payload>(deques_).can_collect_named());
+  }
+
   // The pause grows with the idle time only on a backend that shares the host's cores.
   PERCH_DEVICE void pause(std::uint64_t now, std::uint64_t idle_for) const {
     const std::uint64_t until =
         least(now + params().poll_ticks + least(idle_for / 8, params().max_backoff_ticks), lease().ends_at());
-    while (until > now && thread_.lane() == 0 && thread_.ticks() < until) backend::sleep(params().sleep_ns);
+    while (until > now && thread_.lane() == 0 && thread_.ticks() < until && !has_news())
+      backend::sleep(params().sleep_ns);
     thread_.sync_warp();
   }
 
   // ---- Intake. Each of these returns whether it took any item. ----
+
+  [[nodiscard]] PERCH_DEVICE bool collect_named(wire::SchedulerState& state) const {
+    const JoinTable<Payload> table(deques_);
+    if (!thread_.warp_any(thread_.lane() == 0 && table.can_collect_named())) return false;
+    ActiveCount(thread_, params(), state).activate_block();
+    if (thread_.lane() == 0) table.collect_named();
+    return true;
+  }
 
   // The host and the links alternate, so that neither gets all of the space.
   [[nodiscard]] PERCH_DEVICE bool take_in(wire::SchedulerState& state) {
@@ -199,17 +224,33 @@ class SchedulerWarp {
   PERCH_DEVICE void report_idle(wire::SchedulerState& state) const {
     const ActiveCount active_count(thread_, params(), state);
     if (state.is_active) {
-      // Taking the lock orders the handlers' stores before the release.
-      QueueLock(thread_, deques_.shared()).unlock();
+      // Taking the lock orders the handlers' stores before the release. It also shows a worker that has
+      // taken a named item since the summary was read.
+      const QueueLock queue(thread_, deques_.shared());
+      // A block that has failed stays active, so that no wait ends before the failure is published.
+      const bool is_idle = queue.summary.is_idle() && queue.summary.stops == 0 && !has_unqueued_work();
+      queue.unlock();
+      if (!is_idle) return;
       if (thread_.lane() == 0) {
         publish_counts();
         fence<MemoryScope::System>(std::memory_order::release);
       }
       active_count.deactivate_block();
     }
-    if (thread_.lane() == 0 && counters().finished != counters().taken && active_count.is_zero())
-      publish(status().finished, counters().finished = counters().taken, std::memory_order::release);
+    if (thread_.lane() == 0 && counters().finished != counters().taken) report_finished(active_count);
     thread_.sync_warp();
+  }
+
+  PERCH_DEVICE void report_finished(const ActiveCount& active_count) const {
+    if (active_count.read().active() != 0) return;
+    if constexpr (HasJoins<Handler>) {
+      const std::uint64_t number =
+          AtomicRef(params().global->reports).fetch_add(1, std::memory_order::acq_rel) + 1;
+      const wire::SchedulerCounts counts = active_count.read();
+      if (counts.active() != 0) return;
+      publish(status().join_report, wire::JoinReport::make(number, counts.open_joins()).bits);
+    }
+    publish(status().finished, counters().finished = counters().taken, std::memory_order::release);
   }
 
   // One thread calls this while no handler is running.

@@ -9,12 +9,12 @@
 
 namespace perch::detail {
 
-// Every lane of the scheduler warp makes each call, except `is_zero`.
+// Every lane of the scheduler warp makes each call, except `read`.
 class ActiveCount {
  public:
   PERCH_DEVICE ActiveCount(const LaunchContext& thread, const wire::SchedulerParams& params,
                            wire::SchedulerState& state)
-      : count_(*params.active_count), state_(state), is_lane_0_(thread.lane() == 0) {}
+      : count_(params.global->counts), state_(state), is_lane_0_(thread.lane() == 0) {}
 
   PERCH_DEVICE void activate_block() const {
     if (!state_.is_active) add(1);
@@ -22,7 +22,7 @@ class ActiveCount {
   }
   // The caller first releases what the block's work wrote.
   PERCH_DEVICE void deactivate_block() const {
-    add(~0U);
+    add(minus_one);
     state_.is_active = false;
   }
 
@@ -30,18 +30,22 @@ class ActiveCount {
   // already.
   PERCH_DEVICE void send_batch() const { add(1); }
   PERCH_DEVICE void receive_batch() const {
-    if (state_.is_active) add(~0U);
+    if (state_.is_active) add(minus_one);
     state_.is_active = true;
   }
 
-  [[nodiscard]] PERCH_DEVICE bool is_zero() const { return count_.load(std::memory_order::acquire) == 0; }
+  [[nodiscard]] PERCH_DEVICE wire::SchedulerCounts read() const {
+    return {count_.load(std::memory_order::acquire)};
+  }
 
  private:
-  PERCH_DEVICE void add(std::uint32_t more) const {
+  static constexpr std::uint64_t minus_one = ~std::uint64_t{0};
+
+  PERCH_DEVICE void add(std::uint64_t more) const {
     if (is_lane_0_) count_.fetch_add(more);
   }
 
-  AtomicRef<std::uint32_t> count_;
+  AtomicRef<std::uint64_t> count_;
   wire::SchedulerState& state_;
   bool is_lane_0_;
 };

@@ -18,7 +18,7 @@ PERCH_DEVICE inline std::uint32_t first_lane(std::uint64_t lanes) {
 // A prefix sum over the warp, which says where each lane's entries go in one push. A short range is expanded
 // to an entry for each item, so that it can fill a warp together with others. A long range stays one entry.
 struct PushOffsets {
-  static constexpr std::uint32_t longest_expanded = 8;
+  static constexpr std::uint32_t longest_expanded = wire::longest_expanded;
 
   // `count` is the number of items in this lane's range.
   PERCH_DEVICE static PushOffsets of(const LaunchContext& thread, std::uint32_t count,
@@ -113,6 +113,8 @@ class WorkQueue : public QueueLock {
   // Pushes every lane's entry at one level.
   PERCH_DEVICE void push_at(std::uint32_t level, const Entry& entry, PushOffsets offsets) {
     if (offsets.entries == 0) return;
+    waiting += offsets.items;
+    summary.nonempty |= static_cast<std::uint16_t>(1U << level);
     select(level);
     if (offsets.entries > ring_space()) [[unlikely]]
       make_room_for(level);
@@ -122,8 +124,6 @@ class WorkQueue : public QueueLock {
     } else {
       push_past_ring(entry, offsets);
     }
-    waiting += offsets.items;
-    summary.nonempty |= static_cast<std::uint16_t>(1U << level);
     thread_.sync_warp();
   }
 

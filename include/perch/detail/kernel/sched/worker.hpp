@@ -4,9 +4,12 @@
 // which needs no lock. protocol/work_queue.hpp has the invariants.
 #pragma once
 
+#include <utility>
+
 #include "perch/detail/kernel/block.hpp"
 #include "perch/detail/kernel/invocation.hpp"
 #include "perch/detail/kernel/sched/key_queue.hpp"
+#include "perch/detail/kernel/sched/range_offers.hpp"
 
 namespace perch::detail {
 
@@ -16,7 +19,7 @@ class Worker {
   using Entry = WorkEntry<Payload>;
   using Queue = QueueOf<Handler>;
   using Taken = TakenEntries<Payload>;
-  using SpawnBuffer = typename Invocation<Handler>::SpawnBuffer;
+  using SpawnBuffer = typename ItemInvocation<Handler>::SpawnBuffer;
 
   static constexpr Scope scope = scope_of<Handler>();
   static constexpr std::uint32_t max_spawns = max_spawns_of<Handler>();
@@ -28,16 +31,14 @@ class Worker {
         deques_(deques),
         workers_(thread_, deques.params().scheduler_warp, deques.shared()) {}
 
-  // Runs items until the scheduler warp ends the epoch, or a pool is exhausted.
+  // Runs items until the scheduler warp ends the epoch, or the kernel fails.
   PERCH_DEVICE void run() {
-    // The first pop ignores the end of the lease, so that even the shortest lease makes progress.
-    std::uint8_t stops = wire::QueueSummary::failed;
-    for (SpawnBuffer spawned{};; stops = any_stop) {
+    for (SpawnBuffer spawned{};;) {
       Taken taken;
       if constexpr (scope == Scope::Block)
-        taken = take_for_block(spawned, stops);
+        taken = take_for_block(spawned);
       else
-        taken = take(spawned, stops);
+        taken = take(spawned);
       if (taken.count == 0) return;
       level_ = taken.level;
       // This is the hot loop. It runs items from the warp cache for as long as it can.
@@ -45,20 +46,54 @@ class Worker {
         spawned = run_handler(taken);
         finished_ += taken.count;
       } while (has_cache && exchange_with_cache(spawned, taken));
+      if constexpr (work_order_of<Handler>() != WorkOrder::LowestKeyFirst) offer_wide_range(spawned);
     }
   }
 
  private:
   static constexpr bool has_cache = scope == Scope::Thread && max_spawns > 0 &&
                                     work_order_of<Handler>() == WorkOrder::NewestFirst;
-  static constexpr std::uint8_t any_stop = wire::QueueSummary::failed | wire::QueueSummary::lease_is_over;
+  static constexpr std::uint32_t no_level = wire::max_levels;
+
+  // Of a thread's wide ranges, only the first is offered.
+  PERCH_DEVICE void offer_wide_range(SpawnBuffer& spawned) const {
+    const std::uint32_t widest = deques_.params().widest_kept;
+    Entry range = Entry::none();
+    for (const auto& each : spawned) {
+      if (range.count <= widest) range = each.entry;
+    }
+    if (range.count <= widest) [[likely]]
+      return;
+    std::uint32_t offered = RangeOffers<Payload>(deques_).offer(range);
+    for (auto& each : spawned) {
+      if (each.entry.count > widest) each.entry.count -= std::exchange(offered, 0);
+    }
+  }
+
+  // A loop with a push in it is too long to unroll, and indexing would put the buffer in local memory. So a
+  // small buffer moves up by one place each time.
+  PERCH_DEVICE void push_each(Queue& queue, SpawnBuffer spawned) const {
+    if constexpr (max_spawns == 1) {
+      queue.push(spawned[0].entry, spawned[0].priority);
+    } else if constexpr (max_spawns > 1 && sizeof(SpawnBuffer) <= 128) {
+      PERCH_DETAIL_ROLLED
+      while (thread_.warp_any(has_any(spawned))) {
+        queue.push(spawned[0].entry, spawned[0].priority);
+        for (std::uint32_t at = 1; at < max_spawns; ++at) spawned[at - 1] = spawned[at];
+        spawned[max_spawns - 1].entry.count = 0;
+      }
+    } else {
+      for (const auto& [entry, priority] : spawned) queue.push(entry, priority);
+    }
+  }
 
   // At block scope, the first worker warp takes each item for all of them. It counts the previous item as
   // finished only after every warp has pushed what it spawned.
-  [[nodiscard]] PERCH_DEVICE Taken take_for_block(const SpawnBuffer& spawned, std::uint8_t stops) {
+  [[nodiscard]] PERCH_DEVICE Taken take_for_block(const SpawnBuffer& spawned) {
     if (max_spawns > 0 && thread_.warp_any(has_any(spawned))) {
       Queue queue(thread_, deques_);
-      for (const auto& [entry, priority] : spawned) queue.push(entry, priority);
+      stop_on_fault(queue);
+      push_each(queue, spawned);
       queue.unlock();
     }
     workers_.sync(thread_);
@@ -68,7 +103,7 @@ class Worker {
     }
     std::uint32_t& current_level = deques_.shared().current_level;
     if (workers_.rank() < thread_.warp_size()) {
-      const Taken taken = take({}, stops);
+      const Taken taken = take({});
       if (workers_.rank() == 0) {
         deques_.current() = taken.entry;
         current_level = taken.count > 0 ? taken.level + 1 : 0;
@@ -94,7 +129,8 @@ class Worker {
       is_uncacheable |= spawned[at].entry.count > (is_same_level ? PushOffsets::longest_expanded : 0);
     }
     const bool has_waiting = (summary.nonempty & 1U << level_) != 0;
-    const bool must_leave = ((summary.nonempty & ((1U << level_) - 1)) | summary.stops) != 0;
+    const bool must_leave = ((summary.nonempty & ((1U << level_) - 1)) | summary.stops) != 0 ||
+                            (HasJoins<Handler> && (table().has_named() || table().has_fault()));
     const bool must_share =
         size > cached_ && size > (has_waiting ? deques_.params().cache_capacity
                                               : least(lanes, deques_.params().cache_capacity));
@@ -115,13 +151,17 @@ class Worker {
   }
 
   [[nodiscard]] PERCH_DEVICE SpawnBuffer run_handler(const Taken& taken) const {
-    Context<Handler> context(thread_, nullptr, {workers_});
+    Context<Handler> context(thread_, nullptr, {workers_, table()});
     const WorkItem<Payload> item{taken.entry.payload, taken.entry.index, 1,
                                  wire::priority_of(taken.level, deques_.params().levels)};
     StateOf<Handler>& state = block_.state();
     if (scope != Scope::Thread || thread_.lane() < taken.count) state(context, item);
     combine_outcomes(context.invocation_.outcome);
     count_refusals(context.invocation_.refusals);
+    if constexpr (HasJoins<Handler>) {
+      context.sync();
+      context.invocation_.count_arrivals();
+    }
     return context.invocation_.spawned;
   }
 
@@ -147,45 +187,56 @@ class Worker {
   }
 
   // Waits until there are items to run. It returns none only if the worker must stop.
-  [[nodiscard]] PERCH_DEVICE Taken take(SpawnBuffer spawned, std::uint8_t stops) {
-    for (;; stops = any_stop, spawned = {}) {
-      const Taken taken = exchange_with_deques(spawned, stops);
+  [[nodiscard]] PERCH_DEVICE Taken take(SpawnBuffer spawned) {
+    for (;; spawned = {}) {
+      const Taken taken = exchange_with_deques(spawned);
       if (taken.count > 0 || !await_work()) return taken;
     }
   }
 
-  // Under the lock, pushes the warp cache and the spawned items, and pops the next items unless one of
-  // `stops` is set.
-  [[nodiscard]] PERCH_DEVICE Taken exchange_with_deques(const SpawnBuffer& spawned, std::uint8_t stops) {
-    // With one level, the prefix sums can be done before the lock is taken.
-    const bool has_levels =
-        work_order_of<Handler>() != WorkOrder::LowestKeyFirst && deques_.params().levels > 1;
+  // Under the lock, pushes the warp cache and the spawned items, and pops the next items unless the block
+  // is stopping.
+  [[nodiscard]] PERCH_DEVICE Taken exchange_with_deques(const SpawnBuffer& spawned) {
+    // With one level, and pushes that are short enough to unroll, the prefix sums come before the lock is
+    // taken.
+    constexpr bool has_keys = work_order_of<Handler>() == WorkOrder::LowestKeyFirst;
+    constexpr bool is_unrolled = has_keys || max_spawns == 1;
+    const bool has_offsets = has_keys || (is_unrolled && deques_.params().levels == 1);
     std::array<PushOffsets, max_spawns> offsets{};
-    for (std::uint32_t at = 0; at < spawned.size(); ++at)
+    for (std::uint32_t at = 0; is_unrolled && at < spawned.size(); ++at)
       offsets[at] = PushOffsets::of(thread_, spawned[at].entry.count);
 
     Queue queue(thread_, deques_);
-    if (has_cache && cached_ > 0) [[unlikely]]
-      flush_cache(queue);
-    for (std::uint32_t at = 0; at < spawned.size(); ++at) {
-      if (has_levels) [[unlikely]]
-        queue.push(spawned[at].entry, spawned[at].priority);
-      else
-        queue.push_at(0, spawned[at].entry, offsets[at]);
-    }
+    // This comes first, so that its registers are free during the pushes.
     wire::QueueSummary& summary = queue.summary;
     summary.running = static_cast<std::uint16_t>(summary.running - running_);
     summary.busy = static_cast<std::uint16_t>(summary.busy - least(running_, 1U));
-    Taken taken;
-    if (summary.nonempty != 0 && (summary.stops & stops) == 0) taken = queue.pop(batch_size(queue));
-    running_ = taken.count;
-    summary.running = static_cast<std::uint16_t>(summary.running + running_);
-    summary.busy = static_cast<std::uint16_t>(summary.busy + least(running_, 1U));
     std::uint64_t& items_run = deques_.shared().items_run;
     if (thread_.lane() == 0) BlockRef<std::uint64_t>(items_run).store(items_run + finished_);
     finished_ = 0;
+    stop_on_fault(queue);
+    if (has_cache && cached_ > 0) [[unlikely]]
+      flush_cache(queue);
+    if (has_offsets) [[likely]] {
+      for (std::uint32_t at = 0; at < spawned.size(); ++at) queue.push_at(0, spawned[at].entry, offsets[at]);
+    } else {
+      push_each(queue, spawned);
+    }
+    // The first pop ignores the end of the lease, so that even the shortest lease makes progress.
+    const bool may_start = summary.stops <= (level_ == no_level ? wire::QueueSummary::lease_is_over : 0);
+    Taken taken;
+    if (HasJoins<Handler> && may_start) taken = table().take_named(thread_, deques_.params().group_items);
+    if (taken.count == 0 && summary.nonempty != 0 && may_start) taken = queue.pop(batch_size(queue));
+    running_ = taken.count;
+    summary.running = static_cast<std::uint16_t>(summary.running + running_);
+    summary.busy = static_cast<std::uint16_t>(summary.busy + least(running_, 1U));
     queue.unlock();
     return taken;
+  }
+
+  PERCH_DEVICE void stop_on_fault(Queue& queue) const {
+    if (HasJoins<Handler> && thread_.warp_any(table().has_fault()))
+      queue.summary.stops |= wire::QueueSummary::failed;
   }
 
   // If there are too many items for one warp and too few for two, this warp takes half, so that neither soon
@@ -214,7 +265,8 @@ class Worker {
   [[nodiscard]] PERCH_DEVICE bool await_work() const {
     for (std::uint32_t polls = deques_.params().polls_before_sleep;;) {
       const wire::QueueSummary summary = deques_.summary();
-      if (thread_.warp_any(summary.nonempty != 0 || summary.stops != 0))
+      if (thread_.warp_any(summary.nonempty != 0 || summary.stops != 0 ||
+                           (HasJoins<Handler> && table().has_named())))
         return !thread_.warp_any(summary.stops != 0);
       if (polls > 0)
         --polls;
@@ -223,6 +275,7 @@ class Worker {
     }
   }
 
+  [[nodiscard]] PERCH_DEVICE JoinTable<Payload> table() const { return JoinTable<Payload>(deques_); }
   [[nodiscard]] PERCH_DEVICE std::uint32_t worker_warps() const {
     return workers_.size() / thread_.warp_size();
   }
@@ -240,10 +293,10 @@ class Worker {
   const LaunchContext& thread_;
   PriorityDeques<Payload> deques_;
   WorkerGroup workers_;
-  std::uint32_t running_ = 0;   // This warp's part of `QueueSummary::running`.
-  std::uint64_t finished_ = 0;  // The items that it has run since it last held the lock.
-  std::uint32_t cached_ = 0;    // The entries in its warp cache.
-  std::uint32_t level_ = 0;     // Their level, which is that of the items that it is running.
+  std::uint32_t running_ = 0;       // This warp's part of `QueueSummary::running`.
+  std::uint64_t finished_ = 0;      // The items that it has run since it last held the lock.
+  std::uint32_t cached_ = 0;        // The entries in its warp cache.
+  std::uint32_t level_ = no_level;  // Their level, which is that of the items that it is running.
 };
 
 }  // namespace perch::detail

@@ -1,0 +1,105 @@
+// The state behind a scheduled handler's Context, in one thread. It collects what the handler spawns and the
+// joins that it arrives at, and the Worker acts on those after the handler has returned.
+#pragma once
+
+#include "perch/detail/kernel/sched/join_table.hpp"
+#include "perch/detail/kernel/sched/spawn_status.hpp"
+#include "perch/detail/kernel/sched/worker_group.hpp"
+#include "perch/detail/meta/handler_traits.hpp"
+
+namespace perch::detail {
+
+template <class Handler>
+struct ItemInvocation {  // NOLINT(cppcoreguidelines-pro-type-member-init): it has no default value.
+  using Payload = WorkPayload<Handler>;
+  using Item = WorkItem<Payload>;
+  using Entry = WorkEntry<Payload>;
+  using Table = JoinTable<Payload>;
+  static constexpr std::uint32_t max_spawns = max_spawns_of<Handler>();
+
+  struct Spawned {
+    Entry entry = Entry::none();
+    std::uint32_t priority = 0;
+  };
+  using SpawnBuffer = std::array<Spawned, max_spawns>;
+
+  PERCH_DEVICE void fail(wire::Outcome failure) { outcome.bits = greatest(outcome.bits, failure.bits); }
+
+  PERCH_DEVICE SpawnStatus spawn(const Item& item) {
+    if (spawns == max_spawns) return refusals.add(item.count > 0);
+    // The loop gives the buffer constant indices, so that it stays in registers.
+    for (std::uint32_t at = 0; at + 1 <= max_spawns; ++at) {
+      if (at == spawns) spawned[at] = {Entry::of(item), item.priority};
+    }
+    ++spawns;
+    return refusals.none();
+  }
+
+  // An item that names its block is a join whose one arrival is this item's.
+  PERCH_DEVICE SpawnStatus spawn(const Item& item, OnBlock block) {
+    if (spawns == max_spawns || item.count == 0) return spawn(item);
+    return arrive(table.open(1, Entry::of(item), table.target_of(item.priority, block)));
+  }
+
+  // `block` is an OnBlock, or nothing. Nobody can read the status of a refusal here.
+  PERCH_DEVICE Join join(std::uint32_t count, const Item& item, auto... block) {
+    if (spawns == max_spawns) {
+      refusals.add(true);
+    } else if (count == 0) {
+      spawn(item, block...);
+    } else {
+      ++spawns;
+      return table.open(count, Entry::of(item), table.target_of(item.priority, block...));
+    }
+    return {};
+  }
+
+  // An arrival takes a place in the buffer, because it may have to queue the continuation.
+  PERCH_DEVICE SpawnStatus arrive(Join join) {
+    if (spawns == max_spawns) return refusals.add(join != Join());
+    for (std::uint32_t at = 0; at + 1 <= arrivals.size(); ++at) {
+      if (at == spawns) arrivals[at].join = join;
+    }
+    ++spawns;
+    return refusals.none();
+  }
+
+  // Counts the arrivals, and puts the continuations that they complete among the spawned items. The group's
+  // barrier comes first, so that the release covers all its threads.
+  PERCH_DEVICE void count_arrivals() {
+    const auto for_each = [&](const auto& step) {
+      bool has_any = false;
+      for (std::uint32_t at = 0; at + 1 <= arrivals.size(); ++at) {
+        if (arrivals[at].join != Join()) has_any |= step(arrivals[at], spawned[at]);
+      }
+      return has_any;
+    };
+    using Arrival = typename Table::Arrival;
+    const bool arrives = for_each([&](Arrival& arrival, Spawned& next) {
+      next.entry = table.prepare(arrival);
+      return true;
+    });
+    if (!arrives) return;
+    fence(std::memory_order::release);
+    const bool is_last = for_each([&](Arrival& arrival, Spawned& /*next*/) {
+      table.count(arrival);
+      return arrival.is_last();
+    });
+    if (is_last) fence(std::memory_order::acquire);
+    for_each([&](const Arrival& arrival, Spawned& next) {
+      next.priority = arrival.target.priority();
+      if (!arrival.is_last() || !table.fire(arrival, next.entry)) next.entry.count = 0;
+      return false;
+    });
+  }
+
+  WorkerGroup workers;
+  Table table;
+  wire::Outcome outcome{};
+  SpawnRefusals refusals{};
+  std::uint32_t spawns = 0;
+  SpawnBuffer spawned{};
+  std::array<typename Table::Arrival, HasJoins<Handler> ? max_spawns : 0> arrivals{};
+};
+
+}  // namespace perch::detail
