@@ -123,6 +123,20 @@ CASE_F(SchedulerOrder, LevelsThatExhaustThePoolAreHandedBackWithTheirPriorities,
   EXPECT_EQ(found, spawned);
 }
 
+// With one level this kernel has warp caches, for which there is no room beside its own shared memory.
+CASE_F(SchedulerOrder, LevelsTakeNoMoreSharedMemoryThanAnEqualRingForEach, "SCH-16") {
+  constexpr std::size_t entry_bytes = 32;
+  constexpr std::size_t other_bytes = 20'000;  // This is mostly for K2K.
+  const std::size_t spare = device.limits().max_shared_memory_per_block - 768 * entry_bytes - other_bytes;
+  const LaunchOptions options = scheduled(1, 3).with_shared_memory(spare);
+  EXPECT_TRUE(refuses(Status::InvalidArgument, {"lower work_queue_capacity"},
+                      [&] { return spawn_counter(0, options); }));
+  const auto kernel = spawn_counter(nodes, options.with_scheduler(SchedulerConfig{.priority_levels = 3}));
+  kernel.send(Item{{.node = 0}});
+  kernel.wait_idle(long_timeout);
+  EXPECT_EQ(executions(nodes), std::vector(nodes, 1U));
+}
+
 CASE_F(SchedulerOrder, TheLowestKeyRunsFirstWhereverItIsStored, "SCH-15") {
   EXPECT_EQ(order_of<ByKey>(scheduled(1, 1, small_queue).with_lease(200us)), search_by(key_of_node));
 }

@@ -2,32 +2,48 @@
 #pragma once
 
 #include "core/kernel/layout.hpp"
+#include "perch/detail/protocol/job_table.hpp"
 #include "perch/detail/protocol/join_table.hpp"
 #include "perch/detail/protocol/kernel_params.hpp"
 #include "perch/detail/protocol/work_queue.hpp"
 
 namespace perch::detail {
 
-inline wire::SchedulerLayout region_layout(const KernelDescriptor& descriptor,
-                                           const SchedulerWarpConfig& config) {
-  return {wire::entry_stride(descriptor.entry_bytes), narrow(config.work_queue_capacity)};
-}
+// The entries in a block's shared memory.
+struct SharedEntries {
+  std::size_t ring;
+  std::size_t cached;  // The entries that a warp cache holds for each thread.
+};
 
-// Returns the entries that a warp cache holds for each thread. Cached work runs newest first and is not
-// distributed, so a kernel that needs another order, or RoundRobin, has no cache.
-inline std::size_t cache_depth(const KernelDescriptor& descriptor, const SchedulerConfig& config) {
+// Cached work runs newest first and is not distributed, so a kernel that needs another order, or RoundRobin,
+// has no cache. A kernel with several levels is only promised an equal ring for each. If it needs much shared
+// memory, it gets no more than those would take, so that it still fits wherever they would.
+inline SharedEntries shared_entries(const KernelDescriptor& descriptor, const LaunchOptions& options) {
+  constexpr std::size_t plentiful_bytes = 32 * std::size_t{1024};
+  const SchedulerConfig& config = options.scheduler.scheduler;
   const bool has_cache = descriptor.scope == Scope::Thread && descriptor.max_spawns > 0 &&
                          descriptor.work_order == WorkOrder::NewestFirst &&
                          config.strategy != SchedulingStrategy::RoundRobin;
-  return has_cache ? 3 : 0;
+  const SharedEntries wanted{options.scheduler.work_queue_capacity, has_cache ? 3U : 0U};
+  const std::size_t bytes =
+      (wanted.ring + wanted.cached * options.block_size) * wire::entry_stride(descriptor.entry_bytes) +
+      descriptor.state_bytes + options.shared_memory_size;
+  const std::size_t levels = config.priority_levels;
+  if (levels == 1 || bytes <= plentiful_bytes) return wanted;
+  const std::size_t promised = levels * std::bit_floor(wanted.ring / levels);
+  const std::size_t cached = 4 * wanted.cached * options.block_size <= 3 * promised ? wanted.cached : 0;
+  return {std::bit_floor(promised - cached * options.block_size), cached};
 }
 
-// Returns the shared memory that a block's deques and warp caches take.
+inline wire::SchedulerLayout region_layout(const KernelDescriptor& descriptor, const LaunchOptions& options) {
+  return {wire::entry_stride(descriptor.entry_bytes), narrow(shared_entries(descriptor, options).ring)};
+}
+
+// Returns the shared memory that a block's ring and warp caches take.
 inline std::size_t shared_bytes_for_scheduler(const KernelDescriptor& descriptor,
                                               const LaunchOptions& options) {
-  const wire::SchedulerLayout region = region_layout(descriptor, options.scheduler);
-  return region.pool() +
-         cache_depth(descriptor, options.scheduler.scheduler) * options.block_size * region.stride;
+  const wire::SchedulerLayout region = region_layout(descriptor, options);
+  return region.pool() + shared_entries(descriptor, options).cached * options.block_size * region.stride;
 }
 
 // Returns the records in the table of joins. It stays half empty, apart from what running handlers may open.
@@ -38,6 +54,10 @@ inline std::size_t join_records(const KernelDescriptor& descriptor, const Launch
 }
 inline std::size_t join_record_bytes(const KernelDescriptor& descriptor) {
   return sizeof(wire::JoinHeader) + wire::entry_stride(descriptor.entry_bytes);
+}
+
+inline std::size_t job_table_bytes(const KernelDescriptor& descriptor, const LaunchOptions& options) {
+  return descriptor.has_jobs ? options.grid_size * wire::jobs_per_block * sizeof(wire::JobRecord) : 0;
 }
 
 // Returns the widest range that a worker does not offer to all blocks. An offer is a form of stealing, and
@@ -54,11 +74,11 @@ inline std::uint32_t widest_kept(const wire::SchedulerParams& params, std::size_
 inline wire::SchedulerParams lay_out_scheduler(const KernelDescriptor& descriptor,
                                                const LaunchOptions& options, std::size_t warp_size) {
   const SchedulerWarpConfig& config = options.scheduler;
-  const wire::SchedulerLayout region = region_layout(descriptor, config);
+  const wire::SchedulerLayout region = region_layout(descriptor, options);
   const std::size_t levels = config.scheduler.priority_levels;
   // The ring holds one level, so the pool must be able to stand in for it.
   const std::size_t pool = config.pool_capacity + (levels > 1 ? config.work_queue_capacity : 0);
-  const std::size_t cached = cache_depth(descriptor, config.scheduler);
+  const std::size_t cached = shared_entries(descriptor, options).cached;
   wire::SchedulerParams params{};
   params.scheduler_warp = narrow(config.scheduler_warp_id);
   params.levels = narrow(levels);

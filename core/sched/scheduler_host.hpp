@@ -6,6 +6,7 @@
 
 #include "core/kernel/instance.hpp"
 #include "core/sched/layout.hpp"
+#include "perch/detail/meta/work_types.hpp"
 
 namespace perch::detail {
 
@@ -17,11 +18,13 @@ class SchedulerHost final : public Feature {
         params_(lay_out_scheduler(instance.descriptor(), instance.options(),
                                   instance.runtime().properties().info.warp_size)),
         regions_(instance.runtime(), MemoryKind::Device, 1,
-                 sizeof(wire::SchedulerGlobal) + blocks_ * params_.region_bytes + join_bytes()),
+                 sizeof(wire::SchedulerGlobal) + blocks_ * params_.region_bytes +
+                     job_table_bytes(instance.descriptor(), instance.options()) + join_bytes()),
         statuses_(instance.runtime(), MemoryKind::Coherent, blocks_, sizeof(wire::SchedulerStatus)) {
     params_.global = reinterpret_cast<wire::SchedulerGlobal*>(regions_.bytes().data());
     params_.regions = regions_.bytes().data() + sizeof(wire::SchedulerGlobal);
-    params_.joins = params_.regions + blocks_ * params_.region_bytes;
+    params_.jobs = params_.regions + blocks_ * params_.region_bytes;
+    params_.joins = params_.jobs + job_table_bytes(instance.descriptor(), instance.options());
     params_.statuses = reinterpret_cast<wire::SchedulerStatus*>(statuses_.bytes().data());
 
     const Runtime& runtime = instance.runtime();
@@ -189,11 +192,20 @@ class SchedulerHost final : public Feature {
   // Turns an entry back into a WorkItem, and visits that.
   void visit_item(std::span<const std::byte> entry, std::uint8_t priority, std::size_t block, Visit visit,
                   std::uint32_t missing_arrivals = 0) const {
-    const std::uint32_t entry_bytes = instance_.descriptor().entry_bytes;
-    std::vector<std::byte> item(sizes_of(instance_.descriptor()).message_bytes);
-    std::ranges::copy(entry.first(entry_bytes), item.begin());
-    item[entry_bytes] = std::byte{priority};
-    visit({item, 0, block, false, {}, missing_arrivals});
+    const KernelDescriptor& descriptor = instance_.descriptor();
+    // The entry ends with the index and the count. If there are several types, a TaggedPayload's tag precedes
+    // those.
+    constexpr std::size_t word = sizeof(std::uint32_t);
+    const std::span range = entry.subspan(descriptor.entry_bytes - 2 * word, 2 * word);
+    const std::uint32_t type =
+        descriptor.signatures.size() == 1
+            ? 0
+            : from_bytes<TaggedPayload<1>>(entry.subspan(descriptor.entry_bytes - 4 * word)).type();
+    const std::size_t payload_bytes = wire::round_up<std::size_t>(descriptor.payload_bytes[type], word);
+    std::vector<std::byte> item(descriptor.signatures[type].message.bytes);
+    std::ranges::copy(range, std::ranges::copy(entry.first(payload_bytes), item.begin()).out);
+    item[payload_bytes + range.size()] = std::byte{priority};
+    visit({item, type, block, false, {}, missing_arrivals});
   }
 
   void hand_back_joins(Visit visit) const {
@@ -225,7 +237,7 @@ class SchedulerHost final : public Feature {
 
   // Copies one block's region from the device, and visits what is in its transfer slot, offer, ring and pool.
   void hand_back_from(std::size_t block, Visit visit) const {
-    const wire::SchedulerLayout layout = region_layout(instance_.descriptor(), instance_.options().scheduler);
+    const wire::SchedulerLayout layout = region_layout(instance_.descriptor(), instance_.options());
     const auto fetch = [&](std::size_t offset, std::size_t bytes) {
       return download(params_.regions + block * params_.region_bytes + offset, bytes);
     };
@@ -264,7 +276,8 @@ class SchedulerHost final : public Feature {
   const KernelInstance& instance_;
   std::size_t blocks_;
   wire::SchedulerParams params_;
-  Allocation regions_;  // This holds the SchedulerGlobal, each block's region, and then the table of joins.
+  Allocation regions_;  // This holds the SchedulerGlobal, each block's region, and then the tables of jobs
+                        // and joins.
   Allocation statuses_;
   mutable std::atomic<bool> has_reported_drop_ = false;
 };

@@ -10,7 +10,7 @@
 
 namespace perch {
 
-/// The one message type of a handler that declares `MaxSpawns`: a payload to run the handler on, once for
+/// The work of a handler that declares `MaxSpawns`: a payload to run the handler on, once for
 /// each index from `index` to `index + count - 1`. The handler gets them one at a time, with a `count` of 1.
 template <class Payload>
 struct WorkItem {
@@ -21,6 +21,15 @@ struct WorkItem {
 
   /// Compares every field, if the payload can be compared.
   friend constexpr bool operator==(const WorkItem&, const WorkItem&) = default;
+};
+
+/// Starts a job: an item and all that it spawns. A scheduled handler lists this in its `Accepts`, beside the
+/// `WorkItem<Payload>`, and has no overload for it. The host passes one to `call` or `call_async`, and the
+/// reply is the job's `Context::job_result` once its last item has run.
+template <class Payload, class Result>
+struct JobRequest {
+  WorkItem<Payload> item;  ///< The job's first item, or range of items.
+  Result initial{};        ///< What the result starts as. It is trivially copyable, and at most 64 bytes.
 };
 
 /// How work moves between blocks.

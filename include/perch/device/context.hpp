@@ -62,6 +62,29 @@ struct GroupContext<Scope::Serial> : GroupContext<Scope::Thread> {
   using GroupContext<Scope::Thread>::GroupContext;
 };
 
+// The context of a scheduled handler of block scope. It has a block's collectives, for the workers alone.
+template <class Handler>
+struct WorkerContext : GroupContext<Scope::Warp> {
+  using GroupContext<Scope::Warp>::GroupContext;
+
+  [[nodiscard]] PERCH_DEVICE bool block_any(bool vote) const {
+    return block_reduce(vote, [](bool a, bool b) { return a || b; });
+  }
+  template <class T, class Combine>
+  [[nodiscard]] PERCH_DEVICE T block_scan(const T& value, const Combine& combine) const {
+    return workers().template scan<false>(*this, value, combine);
+  }
+  template <class T, class Combine>
+  [[nodiscard]] PERCH_DEVICE T block_reduce(const T& value, const Combine& combine) const {
+    return workers().template scan<true>(*this, value, combine);
+  }
+
+ private:
+  [[nodiscard]] PERCH_DEVICE const WorkerGroup& workers() const {
+    return static_cast<const Context<Handler>&>(*this).invocation_.workers;
+  }
+};
+
 }  // namespace detail::context_base
 
 namespace detail {
@@ -72,8 +95,11 @@ inline constexpr Scope barrier_scope =
     Scheduled<Handler> ? least(scope_of<Handler>(), Scope::Warp) : scope_of<Handler>();
 
 template <class Handler>
-using ContextBase = std::conditional_t<barrier_scope<Handler> == Scope::Grid, ChannelContext<Handler>,
-                                       context_base::GroupContext<barrier_scope<Handler>>>;
+using ContextBase =
+    std::conditional_t<barrier_scope<Handler> == Scope::Grid, ChannelContext<Handler>,
+                       std::conditional_t<Scheduled<Handler> && scope_of<Handler>() == Scope::Block,
+                                          context_base::WorkerContext<Handler>,
+                                          context_base::GroupContext<barrier_scope<Handler>>>>;
 
 }  // namespace detail
 
@@ -83,7 +109,8 @@ using ContextBase = std::conditional_t<barrier_scope<Handler> == Scope::Grid, Ch
 ///
 /// A handler that declares `MaxSends` can send to kernels, and one that declares `MaxSpawns` is scheduled
 /// and can `spawn`. The group of a scheduled handler of block scope is every warp but the scheduler's. Its
-/// barrier is therefore `sync`, and the block's own barriers and reductions do not compile.
+/// barrier is therefore `sync`, and `sync_block` does not compile. Its `block_reduce`, `block_scan` and
+/// `block_any` cover the group.
 template <class Handler>
 class Context : public detail::ContextBase<Handler> {
   static constexpr Scope scope = detail::scope_of<Handler>();
@@ -143,7 +170,8 @@ class Context : public detail::ContextBase<Handler> {
 
   /// Fails this message. Its caller or receiver gets `code` instead of a reply, `Metrics::failed` counts it,
   /// and the kernel goes on. The handler still returns as usual. Any thread of the group may call this, and
-  /// the greatest code wins. A work item has no reply, so it is only counted, once, with its code.
+  /// the greatest code wins. A work item has no reply, so it is only counted, once, with its code, and fails
+  /// its job if it has one.
   ///
   /// A `forward` still sends its message, and the failure is still counted. If this call comes first, in the
   /// leader or before a `sync`, the caller gets `code`. If the `forward` does, it gets the other kernel's
@@ -167,7 +195,8 @@ class Context : public detail::ContextBase<Handler> {
 
   /// Queues an item, or a range of items, once the handler has returned. The item's handler sees this
   /// thread's stores. Each thread can call this `MaxSpawns` times. After that it gets `Status::TooManySends`,
-  /// which `Metrics::spawns_refused` counts.
+  /// which `Metrics::spawns_refused` counts. A handler that accepts several types names the item's type, and
+  /// not only its fields.
   ///
   /// With `PERCH_TRAITS` the result converts to a `Status`, and a handler that reads a refusal is responsible
   /// for the item. If it does not read it, the item is dropped, and `Kernel::wait_idle` throws. A handler
@@ -221,6 +250,16 @@ class Context : public detail::ContextBase<Handler> {
   {
     require_joins();
     return invocation_.arrive(join);
+  }
+
+  /// The result of the job that this item belongs to, or null if it belongs to none. It is in device memory,
+  /// and the job's items share it, so they update it with atomics. The handler must accept a `JobRequest`.
+  [[nodiscard]] PERCH_DEVICE auto* job_result() const
+    requires is_scheduled
+  {
+    static_assert(detail::WorkTypes<Handler>::has_jobs,
+                  "perch: job_result is for a handler that accepts a perch::JobRequest");
+    return invocation_.job.template result<typename detail::WorkTypes<Handler>::JobResult>();
   }
 
   /// Sends this thread's message to a kernel, whose reply is dropped, or to every subscriber of a topic.
@@ -286,7 +325,8 @@ class Context : public detail::ContextBase<Handler> {
 
  private:
   friend class detail::Dispatcher<Handler>;
-  friend class detail::Worker<Handler>;
+  friend struct detail::context_base::WorkerContext<Handler>;
+  friend class detail::ItemDispatcher<Handler>;
 
   static constexpr void require_joins() {
     static_assert(

@@ -47,7 +47,8 @@ struct KernelDescriptor {
   std::uint32_t max_spawns = 0;
   bool tracks_spawn_status = false;  // Whether Perch can tell that the handler has read a refusal.
   WorkOrder work_order = WorkOrder::NewestFirst;
-  bool has_joins = false;
+  bool has_joins = false, has_jobs = false;
+  std::span<const std::uint32_t> payload_bytes{};  // For each type, the size of an item's payload, or zero.
 };
 
 }  // namespace perch::detail

@@ -27,6 +27,7 @@ inline constexpr std::uint32_t max_alignment = 16;
 inline constexpr std::uint32_t max_sends = 1024;
 inline constexpr std::uint32_t max_spawns = 16;
 inline constexpr std::uint32_t max_payload_bytes = 128;  // This bounds the payload of a work item.
+inline constexpr std::uint32_t max_scheduled_reply_bytes = 64;
 
 template <class Integer>
 constexpr Integer round_up(Integer value, Integer multiple) {

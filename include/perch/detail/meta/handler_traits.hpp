@@ -7,42 +7,20 @@
 
 #include "perch/detail/meta/declarations.hpp"
 #include "perch/detail/meta/message_traits.hpp"
-#include "perch/scheduler.hpp"
+#include "perch/detail/meta/work_types.hpp"
 
 namespace perch::detail {
-
-template <class Accepts>
-struct PayloadOf {
-  static_assert(sizeof(Accepts) == 0,
-                "perch: a handler that declares max_spawns accepts just one type, a perch::WorkItem");
-};
-template <class Payload>
-struct PayloadOf<Messages<WorkItem<Payload>>> : std::type_identity<Payload> {
-  static_assert(sizeof(Payload) <= wire::max_payload_bytes,
-                "perch: a work item's payload is at most 128 bytes");
-  // In a work queue's entry, the index and the count follow the payload.
-  static constexpr auto entry_bytes = static_cast<std::uint32_t>(
-      wire::round_up(sizeof(Payload), sizeof(std::uint32_t)) + 2 * sizeof(std::uint32_t));
-};
-
-template <class Handler>
-using WorkPayload = typename PayloadOf<typename Handler::Accepts>::type;
-
-template <class Key>
-concept IsKey = std::is_arithmetic_v<Key> && sizeof(Key) <= sizeof(std::uint64_t);
-template <class Handler, class Payload>
-concept HasKeyFor = requires(const Payload& payload) {
-  { Handler::key_of(payload) } -> IsKey;
-};
 
 // The handler object is const at the scopes where several handlers run at once.
 template <class Handler>
 using StateOf = std::conditional_t<handles_in_order(scope_of<Handler>()), Handler, const Handler>;
 
+// The scheduler answers a JobRequest itself.
 template <class Handler, class Message>
-concept Handles = requires(StateOf<Handler>& state, Context<Handler>& context, const Message& message) {
-  state(context, message);
-};
+concept Handles = (Scheduled<Handler> && is_job_request<Message>) ||
+                  requires(StateOf<Handler>& state, Context<Handler>& context, const Message& message) {
+                    state(context, message);
+                  };
 
 // What `forward` returns in place of a reply. It converts to exactly that type, and nobody reads the value.
 template <class Reply>
@@ -66,6 +44,9 @@ template <class Handler, class Message>
 struct ReplyTo<Handler, Message> : ReplyFor<std::remove_cvref_t<decltype(std::declval<StateOf<Handler>&>()(
                                        std::declval<Context<Handler>&>(), std::declval<const Message&>()))>> {
 };
+
+template <Scheduled Handler, class Payload, class Result>
+struct ReplyTo<Handler, JobRequest<Payload, Result>> : std::type_identity<Result> {};
 
 // Collects the distinct non-void types of a pack. The result is void, the only such type, or a variant.
 template <class Found, class... Rest>
@@ -178,6 +159,16 @@ struct [[gnu::visibility("hidden")]] HandlerTraits<Handler, Messages<Types...>> 
   }
 };
 
+template <class Handler, class... Types>
+constexpr void check_scheduled_replies(Messages<Types...> /*accepts*/) {
+  static_assert(((!IsWorkItem<Types> || std::is_void_v<typename ReplyTo<Handler, Types>::type>) && ...),
+                "perch: a scheduled handler returns nothing for a WorkItem");
+  static_assert(
+      (MessageTraits<typename ReplyTo<Handler, Types>::type>::info.fits(wire::max_scheduled_reply_bytes) &&
+       ...),
+      "perch: a scheduled kernel's reply, or a job's result, is a value of at most 64 bytes");
+}
+
 template <class Handler>
 KernelDescriptor descriptor_of() {
   using Traits = HandlerTraits<Handler>;
@@ -196,15 +187,19 @@ KernelDescriptor descriptor_of() {
         Traits::scope != Scope::Serial,
         "perch: the scheduler runs items at once and in any order, so a scheduled handler cannot have "
         "serial scope");
-    static_assert(std::is_void_v<typename Traits::AnyReply>, "perch: a scheduled handler returns nothing");
+    check_scheduled_replies<Handler>(typename Handler::Accepts());
     static_assert(Traits::max_sends == 0,
                   "perch: a scheduled handler can receive from kernels, with max_sends = 0, but not send");
-    descriptor.entry_bytes = PayloadOf<typename Handler::Accepts>::entry_bytes;
+    descriptor.entry_bytes = WorkTypes<Handler>::entry_bytes;
+    descriptor.payload_bytes = WorkTypes<Handler>::payload_bytes;
+    descriptor.has_jobs = WorkTypes<Handler>::has_jobs;
     descriptor.has_joins = HasJoins<Handler>;
     descriptor.work_order = work_order_of<Handler>();
-    static_assert(
-        work_order_of<Handler>() != WorkOrder::LowestKeyFirst || HasKeyFor<Handler, WorkPayload<Handler>>,
-        "perch: WorkOrder::LowestKeyFirst needs a static key_of(const Payload&) that returns a number");
+    if constexpr (work_order_of<Handler>() == WorkOrder::LowestKeyFirst) {
+      static_assert(has_keys_for<Handler>(typename Handler::Accepts()),
+                    "perch: WorkOrder::LowestKeyFirst needs a static key_of(const Payload&) for each item "
+                    "type, and all return the same type of number");
+    }
     descriptor.max_spawns = max_spawns_of<Handler>();
     descriptor.tracks_spawn_status = HasTraits<Handler>;
   }

@@ -34,6 +34,7 @@ struct SchedulerParams {
   std::byte* regions;  // Each block's device memory.
   std::size_t region_bytes;
   SchedulerGlobal* global;
+  std::byte* jobs;                         // job_table.hpp describes these records.
   std::byte* joins;                        // join_table.hpp describes these records.
   std::uint32_t join_mask, join_capacity;  // The mask is one less than their number.
   std::uint64_t offer_ticks;               // How long a RangeOffer stays open.

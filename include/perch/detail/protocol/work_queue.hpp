@@ -153,6 +153,14 @@ struct SchedulerCounters {
   std::uint32_t announced, answered;  // The last Announcement that it read, and the last that it dealt with.
 };
 
+// An ordinary message that waits for a worker. kernel/sched/message_slot.hpp has the invariants.
+struct PostedMessage {
+  const std::byte* data;
+  std::uint64_t outcome;  // An Outcome.
+  std::uint32_t bytes, type;
+  std::uint32_t state;
+};
+
 // The start of the scheduler's shared memory. One entry follows it, then the ring, and then the warp
 // caches. Between epochs the caches are empty, and the rest is saved in device memory, where the pool and its
 // page tables follow.
@@ -177,6 +185,7 @@ struct alignas(max_alignment) SchedulerShared {
   std::uint32_t join_probes;         // The records that the block has tried to claim.
   std::uint32_t named;               // The head of the stack of named items that the workers are emptying.
   std::uint32_t fault;               // A Fault.
+  PostedMessage message;
   std::uint64_t low_key;  // In a KeyQueue, this is the key of the first root, which stands for all of them.
   // These are not saved. If the rare paths that need them computed them, nvcc would hold them in registers,
   // and spill.

@@ -1,7 +1,8 @@
 // The state behind a scheduled handler's Context, in one thread. It collects what the handler spawns and the
-// joins that it arrives at, and the Worker acts on those after the handler has returned.
+// joins that it arrives at, and the ItemDispatcher acts on those after the handler has returned.
 #pragma once
 
+#include "perch/detail/kernel/sched/job_table.hpp"
 #include "perch/detail/kernel/sched/join_table.hpp"
 #include "perch/detail/kernel/sched/spawn_status.hpp"
 #include "perch/detail/kernel/sched/worker_group.hpp"
@@ -12,7 +13,7 @@ namespace perch::detail {
 template <class Handler>
 struct ItemInvocation {  // NOLINT(cppcoreguidelines-pro-type-member-init): it has no default value.
   using Payload = WorkPayload<Handler>;
-  using Item = WorkItem<Payload>;
+  using Item = std::conditional_t<WorkTypes<Handler>::is_mixed, AnyWorkItem<Handler>, WorkItem<Payload>>;
   using Entry = WorkEntry<Payload>;
   using Table = JoinTable<Payload>;
   static constexpr std::uint32_t max_spawns = max_spawns_of<Handler>();
@@ -29,7 +30,7 @@ struct ItemInvocation {  // NOLINT(cppcoreguidelines-pro-type-member-init): it h
     if (spawns == max_spawns) return refusals.add(item.count > 0);
     // The loop gives the buffer constant indices, so that it stays in registers.
     for (std::uint32_t at = 0; at + 1 <= max_spawns; ++at) {
-      if (at == spawns) spawned[at] = {Entry::of(item), item.priority};
+      if (at == spawns) spawned[at] = {in_job(Entry::of(item)), item.priority};
     }
     ++spawns;
     return refusals.none();
@@ -38,7 +39,7 @@ struct ItemInvocation {  // NOLINT(cppcoreguidelines-pro-type-member-init): it h
   // An item that names its block is a join whose one arrival is this item's.
   PERCH_DEVICE SpawnStatus spawn(const Item& item, OnBlock block) {
     if (spawns == max_spawns || item.count == 0) return spawn(item);
-    return arrive(table.open(1, Entry::of(item), table.target_of(item.priority, block)));
+    return arrive(open(1, item, table.target_of(item.priority, block)));
   }
 
   // `block` is an OnBlock, or nothing. Nobody can read the status of a refusal here.
@@ -49,7 +50,7 @@ struct ItemInvocation {  // NOLINT(cppcoreguidelines-pro-type-member-init): it h
       spawn(item, block...);
     } else {
       ++spawns;
-      return table.open(count, Entry::of(item), table.target_of(item.priority, block...));
+      return open(count, item, table.target_of(item.priority, block...));
     }
     return {};
   }
@@ -88,13 +89,33 @@ struct ItemInvocation {  // NOLINT(cppcoreguidelines-pro-type-member-init): it h
     if (is_last) fence(std::memory_order::acquire);
     for_each([&](const Arrival& arrival, Spawned& next) {
       next.priority = arrival.target.priority();
-      if (!arrival.is_last() || !table.fire(arrival, next.entry)) next.entry.count = 0;
+      if (!arrival.is_last() || !fire(arrival, next.entry)) next.entry.count = 0;
       return false;
     });
   }
 
+  [[nodiscard]] PERCH_DEVICE Entry in_job(Entry entry) const {
+    if constexpr (WorkTypes<Handler>::has_jobs) entry.payload.set_job(job.id());
+    return entry;
+  }
+
+  [[nodiscard]] PERCH_DEVICE Join open(std::uint32_t count, const Item& item, wire::JoinTarget target) const {
+    job.add_joins(1);
+    return table.open(count, Entry::of(item), target);
+  }
+
+  // A continuation belongs to the job of the last item to arrive. One that leaves for its block is counted
+  // now.
+  [[nodiscard]] PERCH_DEVICE bool fire(const typename Table::Arrival& arrival, Entry& entry) const {
+    entry = in_job(entry);
+    job.add_joins(-1);
+    if (arrival.target.is_named()) job.add_items(entry.count);
+    return table.fire(arrival, entry);
+  }
+
   WorkerGroup workers;
   Table table;
+  JobRef job{};
   wire::Outcome outcome{};
   SpawnRefusals refusals{};
   std::uint32_t spawns = 0;

@@ -86,6 +86,7 @@ class JoinTable {
       counts().fetch_sub(wire::SchedulerCounts::one_join);
       return true;
     }
+    record.entry = entry;
     counts().fetch_add(1);
     const std::uint32_t rest = AtomicRef(deques_.transfer_slot(arrival.target.block()).named)
                                    .exchange(arrival.join.record_ + 1, std::memory_order::acq_rel);

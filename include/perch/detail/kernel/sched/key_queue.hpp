@@ -10,6 +10,7 @@
 #pragma once
 
 #include "perch/detail/kernel/sched/work_queue.hpp"
+#include "perch/detail/meta/work_types.hpp"
 
 namespace perch::detail {
 
@@ -88,7 +89,16 @@ class KeyQueue : public QueueLock {
  private:
   [[nodiscard]] PERCH_DEVICE const wire::SchedulerParams& params() const { return deques_.params(); }
   [[nodiscard]] PERCH_DEVICE static auto key_of(const Entry& entry) {
-    return ordered_bits(Handler::key_of(entry.payload));
+    typename KeyOf<Handler>::type key{};
+    if constexpr (WorkTypes<Handler>::is_mixed) {
+      WorkTypes<Handler>::visit(entry.payload.type(), [&]<class Message>(std::type_identity<Message>) {
+        if constexpr (IsWorkItem<Message>)
+          key = Handler::key_of(entry.payload.template as<decltype(Message::payload)>());
+      });
+    } else {
+      key = Handler::key_of(entry.payload);
+    }
+    return ordered_bits(key);
   }
   [[nodiscard]] PERCH_DEVICE Entry& at(std::uint32_t position) const {
     return position < params().ring_capacity ? deques_.in_ring(position)

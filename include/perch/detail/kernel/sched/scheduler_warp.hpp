@@ -7,12 +7,15 @@
 #include "perch/detail/kernel/k2k/link_poller.hpp"
 #include "perch/detail/kernel/lease.hpp"
 #include "perch/detail/kernel/sched/balancer.hpp"
+#include "perch/detail/kernel/sched/job_table.hpp"
 #include "perch/detail/kernel/sched/join_table.hpp"
+#include "perch/detail/kernel/sched/message_slot.hpp"
 
 namespace perch::detail {
 
 template <class Handler>
 class SchedulerWarp {
+  using Types = WorkTypes<Handler>;
   using Payload = WorkPayload<Handler>;
   using Item = WorkItem<Payload>;
   using Entry = WorkEntry<Payload>;
@@ -143,28 +146,119 @@ class SchedulerWarp {
 
   [[nodiscard]] PERCH_DEVICE bool take_from_host(wire::SchedulerState& state) {
     const HostQueue<Handler>& queue = block_.queue;
-    wire::BlockCheckpoint& checkpoint = block_.checkpoint();
+    const wire::BlockCheckpoint& checkpoint = block_.checkpoint();
     const std::uint32_t available =
         least(least(thread_.warp_size(), block_.params.queue.input_capacity - checkpoint.slot), backlog_);
     const std::uint32_t slot = checkpoint.slot + least(thread_.lane(), available - 1);
     fence<MemoryScope::System>(std::memory_order::acquire);
     thread_.sync_warp();
     const wire::Header header = queue.header_at(slot);
-    const std::uint32_t count = backend::count_bits(
-        enqueue(state, *as<Item>(queue.message_at(slot)), thread_.lane() < available, Admit::InOrder));
+    const bool is_item = !Types::is_mixed || Types::is_item(header.type());
+    if constexpr (Types::is_mixed) {
+      if (!uniform(thread_, is_item))
+        return take_other_from_host(state, uniform(thread_, header),
+                                    queue.message_at(uniform(thread_, slot)));
+    }
+    const std::uint32_t count =
+        backend::count_bits(enqueue(state, item_at(header.type(), queue.message_at(slot)),
+                                    thread_.lane() < available && is_item, Admit::InOrder));
     if (count == 0) return false;
-    backlog_ -= count;
     // A call to a scheduled kernel is complete once its item is queued.
     if (thread_.lane() < count && header.is_call()) complete(queue.token_of(header), {}, {}, {0, 1});
+    consume_from_host(count);
+    return true;
+  }
+
+  // Starts the job, or runs the ordinary message, that is first in the host's ring.
+  [[nodiscard]] PERCH_DEVICE bool take_other_from_host(wire::SchedulerState& state, wire::Header header,
+                                                       const std::byte* message) {
+    wire::Outcome outcome{};
+    if (!Types::is_job(header.type())) {
+      if (!run_message(state, header.type(), {message, header.bytes()})) return false;
+      outcome = MessageSlot(deques_.shared()).outcome();
+    } else if (header.is_call()) {
+      return start_job(state, header, message);
+    } else {
+      // The output ring is in order, and jobs end in any order.
+      outcome = wire::Outcome::refusal(Status::InvalidState);
+      count_taken(state, 1);
+    }
+
+    const HostQueue<Handler>& queue = block_.queue;
+    const std::byte* const reply = block_.shared().reply.data();
+    if (header.reply_mode() == wire::ReplyMode::OutputRing) {
+      block_.warp().copy(reply, queue.reply_slot(header), HostQueue<Handler>::staged_reply_stride);
+      if (thread_.lane() == 0 && outcome.failed()) queue.outcome_slot(header) = outcome;
+    }
+    if (thread_.lane() == 0 && outcome.failed()) {
+      count_failure(outcome, block_.checkpoint());
+      publish_failures();
+    }
+    thread_.sync_warp();
+    fence<MemoryScope::System>(std::memory_order::release);
+    if (header.is_call())
+      complete(queue.token_of(header), outcome, {reply, wire::reply_buffer_bytes}, block_.warp());
+    consume_from_host(1);
+    return true;
+  }
+
+  // The request waits in the ring while the block has no free record, or no space for its item.
+  [[nodiscard]] PERCH_DEVICE bool start_job(wire::SchedulerState& state, wire::Header header,
+                                            const std::byte* message) {
+    const JobRef job = JobRef::find_free(thread_, params());
+    if (job.id() == 0) return false;
+    Item item{};
+    Types::visit(header.type(), [&]<class Message>(std::type_identity<Message>) {
+      if constexpr (is_job_request<Message>) {
+        const Message& request = *as<Message>(message);
+        item = Types::queued(request.item);
+        item.payload.set_job(job.id());
+        if (thread_.lane() == 0) job.open(block_.queue.token_of(header), item.count, request.initial);
+      }
+    });
+    if (enqueue(state, item, thread_.lane() == 0, Admit::InOrder) == 0) {
+      if (thread_.lane() == 0) job.close();
+      return false;
+    }
+    consume_from_host(1);
+    if (thread_.lane() == 0) job.finish_item(0);
+    return true;
+  }
+
+  // Has the workers handle an ordinary message. Whatever that spawns is the block's work, as an item would
+  // be.
+  [[nodiscard]] PERCH_DEVICE bool run_message(wire::SchedulerState& state, std::uint32_t type,
+                                              std::span<const std::byte> message) const {
+    ActiveCount(thread_, params(), state).activate_block();
+    if (!MessageSlot(deques_.shared()).run(thread_, type, message)) return false;
+    count_taken(state, 1);
+    return true;
+  }
+
+  // Returns the message as the queues hold it, or if it is no item, an empty range.
+  [[nodiscard]] PERCH_DEVICE static Item item_at(std::uint32_t type, const std::byte* message) {
+    if constexpr (Types::is_mixed) {
+      Item item{.payload = {}, .count = 0};
+      Types::visit(type, [&]<class Message>(std::type_identity<Message>) {
+        if constexpr (IsWorkItem<Message>) item = Types::queued(*as<Message>(message));
+      });
+      return item;
+    } else {
+      return *as<Item>(message);
+    }
+  }
+
+  PERCH_DEVICE void consume_from_host(std::uint32_t count) {
+    wire::BlockCheckpoint& checkpoint = block_.checkpoint();
+    backlog_ -= count;
     if (thread_.lane() == 0) {
-      const RingCursor cursor = queue.advanced({checkpoint.next, checkpoint.slot}, count);
+      const RingCursor cursor = block_.queue.advanced({checkpoint.next, checkpoint.slot}, count);
       checkpoint.next = cursor.next;
       checkpoint.slot = cursor.slot;
       block_.status().handled(cursor.next);
       if constexpr (HasK2k<Handler>) publish(block_.k2k.status().settled, cursor.next);
     }
     thread_.sync_warp();
-    return true;
   }
 
   [[nodiscard]] PERCH_DEVICE bool take_from_links(wire::SchedulerState& state) {
@@ -182,8 +276,16 @@ class SchedulerWarp {
     thread_.sync_warp();
     const std::uint32_t leader = index << layout.log2_lanes;  // The first lane of this poller.
     const bool has_message = (ready >> index & 1U) != 0;
-    const Item& item = *reinterpret_cast<const Item*>(&k2k.rx_slot(has_message ? index : 0, layout) + 1);
-    const std::uint64_t taken = enqueue(state, item, has_message && thread_.lane() == leader, Admit::Any);
+    const RxSlotView<Handler> first(k2k, first_lane(ready));
+    std::uint64_t taken = 0;
+    if (!Types::is_mixed || Types::is_item(first.type())) {
+      const RxSlotView<Handler> own = has_message ? RxSlotView<Handler>(k2k, index) : first;
+      const bool has_item =
+          has_message && thread_.lane() == leader && (!Types::is_mixed || Types::is_item(own.type()));
+      taken = enqueue(state, item_at(own.type(), body_in(own)), has_item, Admit::Any);
+    } else if (take_other_from_link(state, first)) {
+      taken = std::uint64_t{1} << (first_lane(ready) << layout.log2_lanes);
+    }
     if (taken == 0) return false;
     const bool is_taken = (taken >> leader & 1U) != 0;
     // If space is short, the sender that was served first goes last next time.
@@ -193,6 +295,29 @@ class SchedulerWarp {
     if (is_taken && thread_.lane() == leader)
       SystemRef<std::uint32_t>(*k2k.rx()[rx].mirror).store(k2k.rx()[rx].position);
     if (thread_.lane() == 0) publish(k2k.status().handled, counters().taken - block_.checkpoint().next);
+    thread_.sync_warp();
+    return true;
+  }
+
+  [[nodiscard]] PERCH_DEVICE static const std::byte* body_in(RxSlotView<Handler> slot) {
+    return slot.is_in_payload_slot(slot.type()) ? slot.header().payload : slot.inline_message();
+  }
+
+  // Runs an ordinary message, and leaves its outcome and its reply in the RxSlot. Only the host starts jobs,
+  // because `terminate` could not answer a kernel that waits for one.
+  [[nodiscard]] PERCH_DEVICE bool take_other_from_link(wire::SchedulerState& state,
+                                                       RxSlotView<Handler> slot) const {
+    wire::Outcome outcome = wire::Outcome::refusal(Status::Unsupported);
+    if (Types::is_job(slot.type())) {
+      count_taken(state, 1);
+    } else {
+      if (!run_message(state, slot.type(), {body_in(slot), slot.header().header.bytes()})) return false;
+      outcome = MessageSlot(deques_.shared()).outcome();
+      block_.warp().copy(block_.shared().reply.data(), slot.short_reply(),
+                         HostQueue<Handler>::staged_reply_stride);
+      if (thread_.lane() == 0) count_failure(outcome, block_.checkpoint());
+    }
+    if (thread_.lane() == 0) slot.header().outcome = outcome;
     thread_.sync_warp();
     return true;
   }
@@ -211,11 +336,15 @@ class SchedulerWarp {
     if (admit == Admit::InOrder) taken &= ~(taken + 1);
     queue.push((taken >> thread_.lane() & 1U) != 0 ? Entry::of(item) : Entry::none(), item.priority, 1);
     queue.unlock();
-    if (taken == 0) return 0;
-    if (thread_.lane() == 0) publish(status().taken, counters().taken += backend::count_bits(taken));
+    if (taken != 0) count_taken(state, backend::count_bits(taken));
+    return taken;
+  }
+
+  PERCH_DEVICE void count_taken(wire::SchedulerState& state, std::uint32_t messages) const {
+    if constexpr (Types::is_mixed) ActiveCount(thread_, params(), state).activate_block();
+    if (thread_.lane() == 0) publish(status().taken, counters().taken += messages);
     thread_.sync_warp();
     fence<MemoryScope::System>(std::memory_order::release);
-    return taken;
   }
 
   // ---- Reporting to the host ----
@@ -253,13 +382,21 @@ class SchedulerWarp {
     publish(status().finished, counters().finished = counters().taken, std::memory_order::release);
   }
 
+  // Workers may be counting failures meanwhile.
+  PERCH_DEVICE void publish_failures() const {
+    wire::BlockCheckpoint counts{};
+    counts.failures = BlockRef<std::uint64_t>(block_.checkpoint().failures).load();
+    counts.last_handler_code = BlockRef<std::uint32_t>(block_.checkpoint().last_handler_code).load();
+    block_.status().failures(counts);
+  }
+
   // One thread calls this while no handler is running.
   PERCH_DEVICE void publish_counts() const {
     publish(status().run, BlockRef<std::uint64_t>(deques_.shared().items_run).load());
     publish(status().stolen, counters().stolen);
     publish(status().shared, counters().shared);
     publish(status().idle_ticks, counters().idle_ticks);
-    block_.status().failures(block_.checkpoint());
+    publish_failures();
     publish(status().spawns_refused, BlockRef<std::uint64_t>(deques_.shared().spawns_refused).load());
     publish(status().has_dropped_work, BlockRef<std::uint32_t>(deques_.shared().has_dropped_work).load());
   }

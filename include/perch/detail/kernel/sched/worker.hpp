@@ -6,8 +6,7 @@
 
 #include <utility>
 
-#include "perch/detail/kernel/block.hpp"
-#include "perch/detail/kernel/invocation.hpp"
+#include "perch/detail/kernel/sched/item_dispatch.hpp"
 #include "perch/detail/kernel/sched/key_queue.hpp"
 #include "perch/detail/kernel/sched/range_offers.hpp"
 
@@ -43,8 +42,8 @@ class Worker {
       level_ = taken.level;
       // This is the hot loop. It runs items from the warp cache for as long as it can.
       do {
-        spawned = run_handler(taken);
-        finished_ += taken.count;
+        spawned = ItemDispatcher<Handler>(block_, deques_, workers_).run(taken);
+        if (!ItemDispatcher<Handler>::is_message(taken)) finished_ += taken.count;
       } while (has_cache && exchange_with_cache(spawned, taken));
       if constexpr (work_order_of<Handler>() != WorkOrder::LowestKeyFirst) offer_wide_range(spawned);
     }
@@ -130,7 +129,7 @@ class Worker {
     }
     const bool has_waiting = (summary.nonempty & 1U << level_) != 0;
     const bool must_leave = ((summary.nonempty & ((1U << level_) - 1)) | summary.stops) != 0 ||
-                            (HasJoins<Handler> && (table().has_named() || table().has_fault()));
+                            has_unqueued_work() || (HasJoins<Handler> && table().has_fault());
     const bool must_share =
         size > cached_ && size > (has_waiting ? deques_.params().cache_capacity
                                               : least(lanes, deques_.params().cache_capacity));
@@ -148,42 +147,6 @@ class Worker {
     cached_ = size - taken.count;
     taken.entry = cache[cached_ + least(thread_.lane(), taken.count - 1)];
     return true;
-  }
-
-  [[nodiscard]] PERCH_DEVICE SpawnBuffer run_handler(const Taken& taken) const {
-    Context<Handler> context(thread_, nullptr, {workers_, table()});
-    const WorkItem<Payload> item{taken.entry.payload, taken.entry.index, 1,
-                                 wire::priority_of(taken.level, deques_.params().levels)};
-    StateOf<Handler>& state = block_.state();
-    if (scope != Scope::Thread || thread_.lane() < taken.count) state(context, item);
-    combine_outcomes(context.invocation_.outcome);
-    count_refusals(context.invocation_.refusals);
-    if constexpr (HasJoins<Handler>) {
-      context.sync();
-      context.invocation_.count_arrivals();
-    }
-    return context.invocation_.spawned;
-  }
-
-  // An item counts as one failure, however many of its threads fail it. At block scope, `take_for_block`
-  // counts it after the workers' barrier.
-  PERCH_DEVICE void combine_outcomes(wire::Outcome own) const {
-    if constexpr (scope == Scope::Thread) {
-      count_failure(own, block_.checkpoint());
-    } else if constexpr (scope == Scope::Block) {
-      if (own.failed()) record<scope>(block_.shared().outcome, own);
-    } else if (thread_.warp_any(own.failed())) {
-      const wire::Outcome all{
-          thread_.warp_reduce(own.bits, [](std::uint64_t a, std::uint64_t b) { return greatest(a, b); })};
-      if (thread_.lane() == 0) count_failure(all, block_.checkpoint());
-    }
-  }
-
-  PERCH_DEVICE void count_refusals(SpawnRefusals refusals) const {
-    if (refusals.count() == 0) [[likely]]
-      return;
-    BlockRef<std::uint64_t>(deques_.shared().spawns_refused).fetch_add(refusals.count());
-    if (refusals.has_unread()) BlockRef<std::uint32_t>(deques_.shared().has_dropped_work).store(1);
   }
 
   // Waits until there are items to run. It returns none only if the worker must stop.
@@ -225,7 +188,12 @@ class Worker {
     // The first pop ignores the end of the lease, so that even the shortest lease makes progress.
     const bool may_start = summary.stops <= (level_ == no_level ? wire::QueueSummary::lease_is_over : 0);
     Taken taken;
-    if (HasJoins<Handler> && may_start) taken = table().take_named(thread_, deques_.params().group_items);
+    if constexpr (WorkTypes<Handler>::has_messages) {
+      if (const MessageSlot slot(deques_.shared()); may_start && slot.take(thread_))
+        taken = {{{{}, slot.type()}, 0, 1}, 1};
+    }
+    if (HasJoins<Handler> && taken.count == 0 && may_start)
+      taken = table().take_named(thread_, deques_.params().group_items);
     if (taken.count == 0 && summary.nonempty != 0 && may_start) taken = queue.pop(batch_size(queue));
     running_ = taken.count;
     summary.running = static_cast<std::uint16_t>(summary.running + running_);
@@ -265,8 +233,7 @@ class Worker {
   [[nodiscard]] PERCH_DEVICE bool await_work() const {
     for (std::uint32_t polls = deques_.params().polls_before_sleep;;) {
       const wire::QueueSummary summary = deques_.summary();
-      if (thread_.warp_any(summary.nonempty != 0 || summary.stops != 0 ||
-                           (HasJoins<Handler> && table().has_named())))
+      if (thread_.warp_any(summary.nonempty != 0 || summary.stops != 0 || has_unqueued_work()))
         return !thread_.warp_any(summary.stops != 0);
       if (polls > 0)
         --polls;
@@ -275,6 +242,11 @@ class Worker {
     }
   }
 
+  // An ordinary message, or an item that names this block, goes before the queue.
+  [[nodiscard]] PERCH_DEVICE bool has_unqueued_work() const {
+    return (WorkTypes<Handler>::has_messages && MessageSlot(deques_.shared()).is_posted()) ||
+           (HasJoins<Handler> && table().has_named());
+  }
   [[nodiscard]] PERCH_DEVICE JoinTable<Payload> table() const { return JoinTable<Payload>(deques_); }
   [[nodiscard]] PERCH_DEVICE std::uint32_t worker_warps() const {
     return workers_.size() / thread_.warp_size();

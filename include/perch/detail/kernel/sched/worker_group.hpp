@@ -1,4 +1,5 @@
-// The worker warps of a block, which are all its warps except the scheduler's, and a barrier among them.
+// The worker warps of a block, which are all its warps except the scheduler's, and a barrier and scans among
+// them.
 #pragma once
 
 #include "perch/detail/protocol/work_queue.hpp"
@@ -36,6 +37,27 @@ class WorkerGroup {
     while (thread.warp_any(is_lane_0 && generation.load(std::memory_order::acquire) == current)) {
     }
     thread.sync_warp();
+  }
+
+  // Combines the values of the workers up to this one, in their order, or with `OfAll` those of all workers.
+  template <bool OfAll, class T, class Combine>
+  [[nodiscard]] PERCH_DEVICE T scan(const LaunchContext& thread, const T& value,
+                                    const Combine& combine) const {
+    static_assert(sizeof(T) <= max_reduced_bytes && alignof(T) <= 16,
+                  "perch: a block or a grid reduces values of at most 32 bytes, aligned to at most 16");
+    constexpr std::size_t most_warps = 32;
+    T* const totals = as<T>(backend::block_scratch<most_warps * max_reduced_bytes>());
+    const std::uint32_t warp = rank_ / thread.warp_size();
+    const T own = thread.warp_scan(value, combine);
+    if (thread.lane() + 1 == thread.warp_size()) totals[warp] = own;
+    sync(thread);
+    T earlier = totals[0];
+    for (std::uint32_t at = 1; at < (OfAll ? size_ / thread.warp_size() : warp); ++at)
+      earlier = combine(earlier, totals[at]);
+    sync(thread);
+    if (OfAll) return earlier;
+    if (warp == 0) return own;
+    return combine(earlier, own);
   }
 
  private:
