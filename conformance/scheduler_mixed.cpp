@@ -128,7 +128,7 @@ class MixedTypes : public SchedulerFixture {
     kernel.send(std::vector<std::uint32_t>(200, 3));
     kernel.send(SetFactor{0});
     kernel.wait_idle(long_timeout);
-    EXPECT_EQ(outside_jobs[0], (Totals{10 * (4 * 3 + 200 + 600), 7}));
+    EXPECT_EQ(outside_jobs[0], (Totals{std::uint64_t{10} * (12 + 200 + 600), 7}));
     EXPECT_EQ(kernel.template receive<std::uint32_t>(), 1U);
     EXPECT_EQ(kernel.template try_receive<std::uint32_t>().handler_code(), 7U);
     EXPECT_EQ(kernel.call(SetFactor{4}), 10U);

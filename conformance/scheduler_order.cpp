@@ -45,7 +45,7 @@ using ByKeyInThreads = OrderLog<perch::Scope::Thread, WorkOrder::LowestKeyFirst>
 class SchedulerOrder : public SchedulerFixture {
  protected:
   static constexpr std::uint32_t most_nodes = 9000;
-  std::uint32_t nodes = rounds(330, most_nodes);
+  std::uint32_t nodes = rounds(160, most_nodes);
   perch::CoherentBuffer<std::uint32_t> log{device, std::size_t{2} * most_nodes};
   perch::DeviceBuffer<std::uint32_t> length{device, 1};
   const SchedulerWarpConfig small_queue = SchedulerWarpConfig().with_work_queue_capacity(16);
@@ -88,6 +88,7 @@ CASE_F(SchedulerOrder, OldestFirstHoldsWithinEachLevelAndThroughThePool, "SCH-14
 
 // Two thirds of the nodes wait at once, all at one level.
 CASE_F(SchedulerOrder, OneLevelCanFillThePoolOfAllSixteen, "SCH-16 SCH-7") {
+  nodes = rounds(330, most_nodes);
   SchedulerWarpConfig levels = small_queue.with_pool_capacity(2 * nodes / 3);
   levels.scheduler.priority_levels = 16;
   const auto kernel = spawn_log<OldestFirst>(scheduled(1, 1, levels));

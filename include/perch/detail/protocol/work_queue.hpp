@@ -26,6 +26,7 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <cstddef>
 
 #include "perch/detail/abi/limits.hpp"
@@ -82,6 +83,11 @@ struct QueueSummary {
   std::uint16_t busy;       // The groups that took any. Such a group may have more in its warp cache.
 
   [[nodiscard]] constexpr bool is_idle() const { return nonempty == 0 && running == 0; }
+  // This is one test of the first word, because the hot loop makes it.
+  [[nodiscard]] constexpr bool has_stop_or_level_before(std::uint32_t level) const {
+    const QueueSummary mask{static_cast<std::uint16_t>((1U << level) - 1), 0xff, 0, 0, 0};
+    return (std::bit_cast<std::uint64_t>(*this) & std::bit_cast<std::uint64_t>(mask)) != 0;
+  }
 };
 
 // Why a block has stopped for good. It stores no code for an exhausted pool.

@@ -39,7 +39,7 @@ class JobRef {
   template <class Result>
   PERCH_DEVICE void open(wire::ReplyToken token, std::uint32_t items, const Result& initial) const {
     new (record_->result.data()) Result(initial);
-    record_->pending = std::uint64_t{items} + 1;
+    AtomicRef(record_->pending).store(std::uint64_t{items} + 1);
     record_->outcome = 0;
     record_->token = token;
     record_->open_joins = 0;

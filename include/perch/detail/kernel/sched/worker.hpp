@@ -128,8 +128,8 @@ class Worker {
       is_uncacheable |= spawned[at].entry.count > (is_same_level ? PushOffsets::longest_expanded : 0);
     }
     const bool has_waiting = (summary.nonempty & 1U << level_) != 0;
-    const bool must_leave = ((summary.nonempty & ((1U << level_) - 1)) | summary.stops) != 0 ||
-                            has_unqueued_work() || (HasJoins<Handler> && table().has_fault());
+    const bool must_leave = summary.has_stop_or_level_before(level_) || has_unqueued_work() ||
+                            (HasJoins<Handler> && table().has_fault());
     const bool must_share =
         size > cached_ && size > (has_waiting ? deques_.params().cache_capacity
                                               : least(lanes, deques_.params().cache_capacity));
