@@ -139,6 +139,7 @@ CASE_F(SchedulerOrder, LevelsTakeNoMoreSharedMemoryThanAnEqualRingForEach, "SCH-
 }
 
 CASE_F(SchedulerOrder, TheLowestKeyRunsFirstWhereverItIsStored, "SCH-15") {
+  nodes = rounds(600, most_nodes);  // Each heap gets several levels.
   EXPECT_EQ(order_of<ByKey>(scheduled(1, 1, small_queue).with_lease(200us)), search_by(key_of_node));
 }
 
