@@ -9,7 +9,7 @@ namespace {
 constexpr std::uint32_t no_block = ~0U;
 
 // A task of a dependency graph. Its value is one more than the sum of its inputs' values.
-struct Task {
+struct GraphTask {
   std::array<std::uint32_t, 3> inputs, outputs;
   std::uint32_t input_count, output_count;
   std::uint32_t awaited;  // The arrivals that its join expects.
@@ -31,12 +31,12 @@ template <perch::Scope GroupScope>
 struct GraphRunner {
   using Accepts = perch::Messages<StepItem>;
   PERCH_TRAITS(GroupScope, perch::MaxSpawns{3}, perch::Joins{});
-  Task* tasks;
+  GraphTask* tasks;
   std::uint32_t count;
 
   PERCH_DEVICE void operator()(perch::Context<GraphRunner>& ctx, const StepItem& item) const {
     const std::uint32_t id = item.payload.task + item.index;
-    Task& task = tasks[id];
+    GraphTask& task = tasks[id];
     // The last thread stores and the leader arrives, so an arrival must cover the whole group.
     if (item.payload.kind == Step::Run && ctx.rank() + 1 == ctx.size()) {
       task.value = 1;
@@ -48,7 +48,7 @@ struct GraphRunner {
   }
 
   PERCH_DEVICE void lead(perch::Context<GraphRunner>& ctx, const Step& step, std::uint32_t id,
-                         Task& task) const {
+                         GraphTask& task) const {
     const StepItem run{.payload = {Step::Run, id}, .priority = static_cast<std::uint8_t>(id % 3)};
     switch (step.kind) {
       case Step::Start:
@@ -91,14 +91,14 @@ using BlockRunner = GraphRunner<perch::Scope::Block>;
 class Joins : public SchedulerFixture {
  protected:
   static constexpr std::uint32_t blocks = 3;
-  perch::CoherentBuffer<Task> buffer{device, 4095};
-  std::span<Task> tasks;
+  perch::CoherentBuffer<GraphTask> buffer{device, 4095};
+  std::span<GraphTask> tasks;
   std::vector<std::uint32_t> values;
   std::mt19937 random{seed()};
 
   void make_independent_tasks(std::uint32_t count) {
     tasks = buffer.span().first(count);
-    Task task{};
+    GraphTask task{};
     task.awaited = 1;
     task.block = no_block;
     std::ranges::fill(tasks, task);
@@ -133,7 +133,7 @@ class Joins : public SchedulerFixture {
 
   [[nodiscard]] testing::AssertionResult each_ran_once_after_its_inputs() const {
     for (std::size_t id = 0; id < tasks.size(); ++id) {
-      const Task& task = tasks[id];
+      const GraphTask& task = tasks[id];
       if (task.executions == 1 && task.value == values[id] &&
           (task.block == no_block || task.block == task.ran_on))
         continue;
@@ -180,7 +180,7 @@ CASE_F(Joins, ARecursiveForkJoinFitsItsExactCapacityAgainAndAgain, "SCH-17 SCH-2
 
 CASE_F(Joins, ARangeThatNamesABlockRunsOnlyThere, "SCH-18 SCH-6") {
   make_independent_tasks(5 * warp + 3);
-  for (Task& task : tasks) task.block = 2;
+  for (GraphTask& task : tasks) task.block = 2;
   const auto kernel = start(scheduled(blocks, 1, SchedulerConfig{.steal_threshold = 1}), Step::Greedy);
   kernel.wait_idle(long_timeout);
   EXPECT_TRUE(each_ran_once_after_its_inputs());
@@ -222,7 +222,7 @@ CASE_F(Joins, OneTooManyFailsTheKernelByNameAndIsHandedBack, "SCH-20") {
                       [&] { kernel.wait_idle(long_timeout); }));
   const auto left = kernel.terminate();
   EXPECT_EQ(std::ranges::count(left, 1U, &perch::Unhandled<StepItem>::missing_arrivals), 10);
-  EXPECT_EQ(std::ranges::count(tasks, 0U, &Task::executions), 10);
+  EXPECT_EQ(std::ranges::count(tasks, 0U, &GraphTask::executions), 10);
 }
 
 CASE_F(Joins, MistakesAreReportedByName, "SCH-20 SCH-12") {

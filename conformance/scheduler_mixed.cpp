@@ -17,18 +17,18 @@ struct alignas(16) Leaf {
   std::uint64_t weight;
   std::array<std::uint8_t, 21> padding{};
 };
-struct Totals {
+struct JobTotals {
   std::uint64_t sum;
   std::uint32_t leaves;
 
-  friend bool operator==(const Totals&, const Totals&) = default;
+  friend bool operator==(const JobTotals&, const JobTotals&) = default;
 };
 struct SetFactor {
   std::uint32_t factor;
 };
 using BranchItem = perch::WorkItem<Branch>;
 using LeafItem = perch::WorkItem<Leaf>;
-using Request = perch::JobRequest<Branch, Totals>;
+using Request = perch::JobRequest<Branch, JobTotals>;
 using Weights = std::span<const std::uint32_t>;
 
 template <perch::Scope GroupScope, perch::WorkOrder Order>
@@ -37,7 +37,7 @@ struct Mixed {
   PERCH_TRAITS(GroupScope, Order, perch::MaxSpawns{2}, perch::Joins{}, perch::MaxSends{0});
   using Context = perch::Context<Mixed>;
   std::uint32_t* factors;  // One for each block.
-  Totals* outside_jobs;
+  JobTotals* outside_jobs;
 
   PERCH_DEVICE static int key_of(const Branch& branch) { return branch.height; }
   PERCH_DEVICE static int key_of(const Leaf& /*leaf*/) { return -1; }
@@ -80,7 +80,7 @@ struct Mixed {
   PERCH_DEVICE void operator()(Context& ctx, const LeafItem& item) const {
     if constexpr (GroupScope == perch::Scope::Block) check_collectives(ctx);
     if (!ctx.is_leader()) return;
-    Totals& totals = ctx.job_result() != nullptr ? *ctx.job_result() : *outside_jobs;
+    JobTotals& totals = ctx.job_result() != nullptr ? *ctx.job_result() : *outside_jobs;
     perch::AtomicRef(totals.sum)
         .fetch_add(item.payload.weight * perch::AtomicRef(factors[ctx.block_rank()]).load());
     perch::AtomicRef(totals.leaves).fetch_add(1);
@@ -108,7 +108,7 @@ using InBlocks = Mixed<perch::Scope::Block, perch::WorkOrder::LowestKeyFirst>;
 class MixedTypes : public SchedulerFixture {
  protected:
   perch::CoherentBuffer<std::uint32_t> factors{device, 3};
-  perch::CoherentBuffer<Totals> outside_jobs{device, 1};
+  perch::CoherentBuffer<JobTotals> outside_jobs{device, 1};
 
   template <class Handler = InThreads>
   perch::Kernel<Handler> spawn_mixed(const LaunchOptions& options) {
@@ -128,7 +128,7 @@ class MixedTypes : public SchedulerFixture {
     kernel.send(std::vector<std::uint32_t>(200, 3));
     kernel.send(SetFactor{0});
     kernel.wait_idle(long_timeout);
-    EXPECT_EQ(outside_jobs[0], (Totals{std::uint64_t{10} * (12 + 200 + 600), 7}));
+    EXPECT_EQ(outside_jobs[0], (JobTotals{std::uint64_t{10} * (12 + 200 + 600), 7}));
     EXPECT_EQ(kernel.template receive<std::uint32_t>(), 1U);
     EXPECT_EQ(kernel.template try_receive<std::uint32_t>().handler_code(), 7U);
     EXPECT_EQ(kernel.call(SetFactor{4}), 10U);
@@ -140,15 +140,15 @@ class MixedTypes : public SchedulerFixture {
   template <class Handler>
   void expect_jobs(const LaunchOptions& options, std::uint8_t jobs) {
     const auto kernel = spawn_mixed<Handler>(options);
-    std::vector<perch::Future<Totals>> futures;
+    std::vector<perch::Future<JobTotals>> futures;
     for (std::uint8_t job = 0; job < jobs; ++job)
       futures.push_back(
           kernel.call_async(Request{{{job, job % 2 == 0 ? Branch::Plain : Branch::Joined}}, {job, 0}}));
     kernel.send(BranchItem{{1}});
     for (std::uint8_t job = 0; job < jobs; ++job)
-      EXPECT_EQ(futures[job].get(), (Totals{job + (3U << job), 1U << job})) << options;
+      EXPECT_EQ(futures[job].get(), (JobTotals{job + (3U << job), 1U << job})) << options;
     kernel.wait_idle(long_timeout);
-    EXPECT_EQ(outside_jobs[0], (Totals{6, 2}));
+    EXPECT_EQ(outside_jobs[0], (JobTotals{6, 2}));
     EXPECT_EQ(kernel.metrics().failed, 0U);
   }
 };
@@ -184,7 +184,7 @@ struct MixedForwarder {
   PERCH_TRAITS(perch::Scope::Serial, perch::MaxSends{1});
   perch::Address<SetFactor, std::uint32_t> factors;
   perch::Address<LeafItem> leaves;
-  perch::Address<Request, Totals> jobs;
+  perch::Address<Request, JobTotals> jobs;
 
   PERCH_DEVICE std::uint32_t operator()(perch::Context<MixedForwarder>& ctx, SetFactor message) const {
     return ctx.forward(factors, message);
@@ -192,7 +192,7 @@ struct MixedForwarder {
   PERCH_DEVICE void operator()(perch::Context<MixedForwarder>& ctx, const LeafItem& item) const {
     ctx.forward(leaves, item);
   }
-  PERCH_DEVICE Totals operator()(perch::Context<MixedForwarder>& ctx, const Request& request) const {
+  PERCH_DEVICE JobTotals operator()(perch::Context<MixedForwarder>& ctx, const Request& request) const {
     return ctx.forward(jobs, request);
   }
 };
@@ -203,7 +203,7 @@ CASE_F(MixedTypes, KernelsSendItemsAndMessagesButNoJobs, "SCH-23 SCH-8 SCH-26") 
   const auto forwarder = device.spawn(
       "forwarder",
       MixedForwarder{router.address<SetFactor, std::uint32_t>("mixed"), router.address<LeafItem>("mixed"),
-                     router.address<Request, Totals>("mixed")},
+                     router.address<Request, JobTotals>("mixed")},
       small_options);
   router.route(forwarder, kernel);
   EXPECT_EQ(forwarder.call(SetFactor{6}), 1U);
@@ -211,7 +211,7 @@ CASE_F(MixedTypes, KernelsSendItemsAndMessagesButNoJobs, "SCH-23 SCH-8 SCH-26") 
   forwarder.send(LeafItem{.payload = {2}, .count = 5});
   EXPECT_EQ(forwarder.call_for(Request{{{1}}}, long_timeout).status(), Status::Unsupported);
   router.wait_idle({"forwarder", "mixed"}, long_timeout);
-  EXPECT_EQ(outside_jobs[0], (Totals{60, 5}));
+  EXPECT_EQ(outside_jobs[0], (JobTotals{60, 5}));
   EXPECT_EQ(kernel.metrics().k2k_handled, 4U);
   EXPECT_EQ(kernel.metrics().failed, 2U);
 }
@@ -232,12 +232,12 @@ CASE_F(Jobs, EachGetsTheResultOfAllThatItSpawned, "SCH-25") {
 // There are more jobs than a block has records, and some have no item.
 CASE_F(Jobs, EndWhileAnotherRunsForEver, "SCH-25 SCH-26") {
   const auto kernel = spawn_mixed(scheduled(1, 2));
-  perch::Future<Totals> endless = kernel.call_async(Request{{{0, Branch::Endless}}});
-  std::vector<perch::Future<Totals>> futures;
+  perch::Future<JobTotals> endless = kernel.call_async(Request{{{0, Branch::Endless}}});
+  std::vector<perch::Future<JobTotals>> futures;
   for (std::uint32_t job = 0; job < 70; ++job)
     futures.push_back(kernel.call_async(Request{{.payload = {0}, .count = job % 3}, {job, 0}}));
   for (std::uint32_t job = 0; job < 70; ++job)
-    EXPECT_EQ(futures[job].get(), (Totals{job + job % 3 * 3, job % 3}));
+    EXPECT_EQ(futures[job].get(), (JobTotals{job + job % 3 * 3, job % 3}));
   EXPECT_FALSE(endless.ready());
   EXPECT_EQ(kernel.terminate(perch::Stop::Now).size(), 1U);
   EXPECT_EQ(endless.get_for(long_timeout).status(), Status::Terminated);
@@ -245,7 +245,7 @@ CASE_F(Jobs, EndWhileAnotherRunsForEver, "SCH-25 SCH-26") {
 
 CASE_F(Jobs, ABlockHoldsLaterRequestsBackWhileAllItsRecordsAreInUse, "SCH-26") {
   const auto kernel = spawn_mixed(scheduled(1, 1));
-  std::vector<perch::Future<Totals>> futures;
+  std::vector<perch::Future<JobTotals>> futures;
   for (int job = 0; job < 65; ++job) futures.push_back(kernel.call_async(Request{{{0, Branch::Endless}}}));
   EXPECT_TRUE(eventually([&] { return kernel.metrics().handled == 64; }));
   const auto left = kernel.terminate(perch::Stop::Now);
@@ -255,14 +255,14 @@ CASE_F(Jobs, ABlockHoldsLaterRequestsBackWhileAllItsRecordsAreInUse, "SCH-26") {
 
 CASE_F(Jobs, AFailureOrAnOpenJoinFailsOnlyItsOwnJob, "SCH-26") {
   const auto kernel = spawn_mixed(scheduled(2, 1));
-  perch::Future<Totals> failing = kernel.call_async(Request{{{3, Branch::Failing}}});
-  perch::Future<Totals> stuck = kernel.call_async(Request{{{1, Branch::Stuck}}});
-  EXPECT_EQ(kernel.call(Request{{{3}}}), (Totals{24, 8}));
+  perch::Future<JobTotals> failing = kernel.call_async(Request{{{3, Branch::Failing}}});
+  perch::Future<JobTotals> stuck = kernel.call_async(Request{{{1, Branch::Stuck}}});
+  EXPECT_EQ(kernel.call(Request{{{3}}}), (JobTotals{24, 8}));
   EXPECT_EQ(failing.get_for(long_timeout).handler_code(), 11U);
   EXPECT_EQ(stuck.get_for(long_timeout).status(), Status::InvalidArgument);
   kernel.send(Request{{{3}}});
   EXPECT_TRUE(
-      refuses(Status::InvalidState, {"use call or call_async"}, [&] { return kernel.receive<Totals>(); }));
+      refuses(Status::InvalidState, {"use call or call_async"}, [&] { return kernel.receive<JobTotals>(); }));
   EXPECT_TRUE(refuses(Status::Deadlock, {"2 open join(s)"}, [&] { kernel.wait_idle(long_timeout); }));
   EXPECT_EQ(kernel.terminate().size(), 2U);
 }

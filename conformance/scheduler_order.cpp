@@ -138,6 +138,18 @@ CASE_F(SchedulerOrder, LevelsTakeNoMoreSharedMemoryThanAnEqualRingForEach, "SCH-
   EXPECT_EQ(executions(nodes), std::vector(nodes, 1U));
 }
 
+// A node's first child has the priority `node % 4`, and the others have none. Thread scope has warp caches.
+CASE_F(SchedulerOrder, SpawnedItemsKeepTheirPrioritiesBesideAWarpCache, "SCH-4 SCH-16") {
+  const std::uint32_t count = rounds(1500, 60'000);
+  const auto kernel = spawn_counter(
+      count, scheduled(2, 2, SchedulerWarpConfig({.priority_levels = 16}).with_work_queue_capacity(64)));
+  kernel.send(Item{{.node = 0}});
+  kernel.wait_idle(long_timeout);
+  ASSERT_EQ(executions(count), std::vector(count, 1U));
+  for (std::uint32_t node = 1; node < count; ++node)
+    ASSERT_EQ(traces[node].priority, node % 4 == 1 ? node / 4 % 4 : 0) << node;
+}
+
 CASE_F(SchedulerOrder, TheLowestKeyRunsFirstWhereverItIsStored, "SCH-15") {
   nodes = rounds(600, most_nodes);  // Each heap gets several levels.
   EXPECT_EQ(order_of<ByKey>(scheduled(1, 1, small_queue).with_lease(200us)), search_by(key_of_node));
