@@ -107,6 +107,13 @@ CASE_F(Scheduler, AnItemBetweenBlocksIsStillWork, "SCH-2") {
     kernel.wait_idle(long_timeout);
     ASSERT_EQ(traces[node].executions, 1U) << node;
   }
+  // The worker may get the lock first and take a lone item itself, but it cannot take all of a long range.
+  for (std::uint32_t iteration = 1; iteration <= 30; ++iteration) {
+    kernel.send_to(0, Item{.payload = {.node = 100}, .count = 2 * warp});
+    kernel.wait_idle(long_timeout);
+    for (std::uint32_t node = 100; node < 100 + 2 * warp; ++node)
+      ASSERT_EQ(traces[node].executions, iteration) << node;
+  }
 }
 
 CASE_F(Scheduler, ALongRangeIsOneEntryAndEachOfItsIndicesRuns, "SCH-6") {
