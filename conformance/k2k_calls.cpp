@@ -97,7 +97,7 @@ CASE_P(K2kCalls, AForwardKeepsToTheQuotaAndToAFailure, "K2K-3 K2K-23") {
 
 using K2kCallsBasic = K2kFixture;
 
-CASE_F(K2kCallsBasic, AnIdleBlockHearsEachOfManySenders, "K2K-29 K2K-2") {
+CASE_F(K2kCallsBasic, AnIdleBlockReceivesFromEachOfManySenders, "K2K-29 K2K-2") {
   const auto sink = device.spawn("sink", Sink{}, k2k_options.with_block_size(rounds(8, 32)));
   const std::uint32_t senders = rounds(11, 70);
   const auto source = device.spawn("source", Source{}, k2k_options.with_grid_size(senders));

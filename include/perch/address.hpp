@@ -1,6 +1,7 @@
 // Declares Address, the destination of a message from one kernel to another.
 #pragma once
 
+#include <bit>
 #include <cstdint>
 
 #include "perch/error.hpp"
@@ -31,16 +32,16 @@ template <class Message, class Reply = void>
 class Address {
  public:
   /// Makes an address that leads nowhere. A send to it gets `Status::NoRoute`.
-  constexpr Address() = default;
+  constexpr Address() : Address(detail::DestinationId{}) {}
   /// @cond
-  constexpr explicit Address(detail::DestinationId name) : name_(name) {}
+  constexpr explicit Address(detail::DestinationId name) : bits_(std::bit_cast<std::uint64_t>(name)) {}
   /// @endcond
 
   /// Returns the address of one block of the same kernel. Without this, each sending block distributes its
   /// messages round-robin over that kernel's blocks.
   [[nodiscard]] constexpr Address block(std::uint64_t index) const {
     constexpr std::uint16_t none = detail::DestinationId::any_block - 1;
-    detail::DestinationId changed = name_;
+    detail::DestinationId changed = name_of(*this);
     changed.block = index < none ? static_cast<std::uint16_t>(index) : none;
     return Address(changed);
   }
@@ -48,11 +49,14 @@ class Address {
   /// Two addresses are equal if both name the same kernel or topic, and the same block or none.
   friend constexpr bool operator==(const Address&, const Address&) = default;
   /// @cond
-  friend constexpr detail::DestinationId name_of(const Address& address) { return address.name_; }
+  friend constexpr detail::DestinationId name_of(const Address& address) {
+    return std::bit_cast<detail::DestinationId>(address.bits_);
+  }
   /// @endcond
 
  private:
-  detail::DestinationId name_;
+  // A kernel loads this in one instruction, whereas nvcc loads the fields of a struct one by one.
+  std::uint64_t bits_;
 };
 
 /// A kernel that accepts this type gets it in place of the reply to a `Context::ask` that has failed. If the

@@ -224,6 +224,7 @@ class Context : public detail::ContextBase<Handler> {
   PERCH_DEVICE constexpr std::conditional_t<std::is_void_v<Reply>, void, detail::Deferred<Reply>> forward(
       Address<Message, Reply> to, const std::type_identity_t<Message>& message) {
     if (is_leader()) invocation_.forward(name_of(to), message, detail::MessageTraits<Reply>::info);
+    detail::end_basic_block();
     if constexpr (!std::is_void_v<Reply>) return detail::Deferred<Reply>();
   }
   // NOLINTEND(modernize-use-nodiscard)

@@ -186,8 +186,8 @@ class LaunchContext {
   [[nodiscard]] PERCH_DEVICE std::uint64_t ballot(bool vote) const { return detail::backend::ballot(vote); }
   ///@{
   /// Whether any lane of the warp passed true, or all of them did.
-  [[nodiscard]] PERCH_DEVICE bool warp_any(bool vote) const { return ballot(vote) != 0; }
-  [[nodiscard]] PERCH_DEVICE bool warp_all(bool vote) const { return ballot(!vote) == 0; }
+  [[nodiscard]] PERCH_DEVICE bool warp_any(bool vote) const { return detail::backend::warp_any(vote); }
+  [[nodiscard]] PERCH_DEVICE bool warp_all(bool vote) const { return !warp_any(!vote); }
   ///@}
 
   /// The `value` that lane `source` passed. `source` is below `lane_count`.

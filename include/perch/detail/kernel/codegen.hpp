@@ -20,6 +20,14 @@ template <class T>
   return thread.shuffle(value, 0);
 }
 
+// This is `||` without its branches, each of which would wait for its own predicate.
+[[nodiscard]] constexpr bool either(std::same_as<bool> auto... each) {
+  return (static_cast<unsigned>(each) | ...) != 0;
+}
+
+// Keeps the values that follow an `if` from being computed ahead of it, where they would delay its body.
+PERCH_DEVICE inline void end_basic_block() { asm volatile(""); }
+
 // Where nvcc sees that all lanes apply an atomic to one address, it aggregates the operations of the warp
 // first. That takes longer than the atomic if only one lane is active. Indexing by an opaque zero prevents
 // it.

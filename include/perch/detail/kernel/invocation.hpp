@@ -44,12 +44,12 @@ struct Invocation {
   template <class Message, class Senders = OneThread>
   PERCH_DEVICE Status send(DestinationId to, const Message& message, SendMode mode, Senders senders = {}) {
     wire::ReplyToken none{};
-    return send_with(none, to, message, mode, nullptr, senders);
+    return send_with(none, to, message, mode, senders);
   }
 
   template <class Message, class Senders = OneThread>
   PERCH_DEVICE Status send_with(wire::ReplyToken& token, DestinationId to, const Message& message,
-                                SendMode mode, PreparedForward* prepared, Senders senders = {}) {
+                                SendMode mode, Senders senders = {}) {
     static_assert(HasK2k<Handler>,
                   "perch: to send to kernels, a handler declares max_sends; add perch::MaxSends{n} to its "
                   "PERCH_TRAITS");
@@ -60,9 +60,8 @@ struct Invocation {
     }
     // Reserving first lets that atomic overlap the route lookup.
     const Reservation reservation{senders.once([&] { return sends.quota.reserve(); }), sends.quota.limit};
-    if (prepared != nullptr && prepared->try_stage(to, message, token, reservation)) return Status::Ok;
-    const Status status =
-        LinkWriter<Senders, is_ordered>(sends.k2k, senders).send(to, message, {mode, token, reservation});
+    const Status status = LinkWriter<Senders, is_ordered>(sends.k2k, senders)
+                              .send(to, message, {mode, token, reservation, sends.prepared});
     if (status != Status::Ok && senders.group().rank == 0) {
       sends.quota.refund();
       BlockRef<std::uint32_t>(sends.k2k.shared().refused).fetch_add(1);
@@ -80,8 +79,7 @@ struct Invocation {
         !sends.can_be_forwarded ? Status::InvalidState
         : is_owed && (sends.reply.bytes != reply.bytes || sends.reply.is_span != reply.is_span)
             ? Status::WrongType
-            : send_with(sends.token, to, message, {is_owed ? SendKind::Forward : SendKind::Send, reply},
-                        reply.fits(wire::max_packet_bytes) ? sends.prepared : nullptr);
+            : send_with(sends.token, to, message, {is_owed ? SendKind::Forward : SendKind::Send, reply});
     sends.can_be_forwarded = false;
     if (status != Status::Ok) {
       record<scope>(*outcome, wire::Outcome::refusal(status));

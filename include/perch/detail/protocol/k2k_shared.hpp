@@ -99,10 +99,9 @@ struct alignas(max_alignment) FastLoopShared {
   std::uint32_t copies_started, copies_done;
   std::uint32_t hot;        // The rx endpoint whose whole packet the loop polls.
   std::uint32_t start;      // The first of the rx endpoints that it watches.
-  bool is_quiet;            // The block has had no message since it published a stall.
+  bool is_idle;             // The block has had no message since it published a stall.
   bool is_window_unpolled;  // The host's current message came between a slide of `start` and the next poll.
   bool is_in_ring;          // The body of the host's current message is only in the ring.
-  alignas(max_alignment) std::array<std::byte, reply_buffer_bytes> outbox;  // See PreparedForward.
 };
 static_assert(sizeof(FastLoopShared) <= sizeof(BlockShared::reply));
 

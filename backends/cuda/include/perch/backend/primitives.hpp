@@ -103,6 +103,7 @@ __device__ inline void allow_next_launch() {
 inline constexpr unsigned all_lanes = ~0U;
 __device__ inline void sync_warp() { __syncwarp(all_lanes); }
 __device__ inline std::uint64_t ballot(bool vote) { return __ballot_sync(all_lanes, static_cast<int>(vote)); }
+__device__ inline bool warp_any(bool vote) { return __any_sync(all_lanes, static_cast<int>(vote)) != 0; }
 __device__ inline std::uint32_t count_bits(std::uint64_t lanes) {
   return static_cast<std::uint32_t>(__popcll(lanes));
 }

@@ -116,6 +116,7 @@ __device__ inline void sync_warp() {
   __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "wavefront");
 }
 __device__ inline std::uint64_t ballot(bool vote) { return __ballot(static_cast<int>(vote)); }
+__device__ inline bool warp_any(bool vote) { return ballot(vote) != 0; }
 __device__ inline std::uint32_t count_bits(std::uint64_t lanes) { return __popcll(lanes); }
 __device__ inline std::uint32_t lowest_bit(std::uint32_t bits) {
   return static_cast<std::uint32_t>(__builtin_ctz(bits));

@@ -48,6 +48,7 @@ void sync_block();
 bool block_any(bool vote);
 void sync_warp();
 std::uint64_t ballot(bool vote);
+inline bool warp_any(bool vote) { return ballot(vote) != 0; }
 inline std::uint32_t count_bits(std::uint64_t lanes) {
   return static_cast<std::uint32_t>(std::popcount(lanes));
 }

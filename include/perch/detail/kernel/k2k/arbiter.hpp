@@ -97,7 +97,7 @@ class Arbiter {
   [[nodiscard]] PERCH_DEVICE Lease lease() const { return {block_.params, state_.lease_ends}; }
 
   // Returns when the Arbiter must next run if no message comes. Once the host knows that the block has
-  // stalled, a block that hears the host without the Arbiter has nothing more to do.
+  // stalled, a block that reads the doorbell without the Arbiter has nothing more to do.
   [[nodiscard]] PERCH_DEVICE std::uint64_t idle_deadline(Method method) const {
     if (method != Method::None && state_.reported_stall && !state_.is_blocked)
       return lease().idle_deadline(state_.idle_since);

@@ -17,11 +17,11 @@ struct Reservation {
   // only the slow path of a send has to look at it.
   static constexpr std::uint32_t failed = 1U << 30U;
 
-  std::uint32_t count;  // This includes the send itself.
+  std::uint32_t count;  // The sends before this one.
   std::uint32_t limit;
 
-  [[nodiscard]] constexpr bool allows_fast_path() const { return count <= limit; }
-  [[nodiscard]] constexpr bool is_within_quota() const { return (count & ~failed) <= limit; }
+  [[nodiscard]] constexpr bool allows_fast_path() const { return count < limit; }
+  [[nodiscard]] constexpr bool is_within_quota() const { return (count & ~failed) < limit; }
   [[nodiscard]] constexpr bool has_failed() const { return (count & failed) != 0; }
 };
 
@@ -33,8 +33,8 @@ struct SendQuota {
   std::uint32_t own_count = 0;
   std::uint32_t limit = 0;
 
-  // Counts one more send, and returns the count. The caller refunds the send if it does not make it.
-  [[nodiscard]] PERCH_DEVICE std::uint32_t reserve() { return add(1) + 1; }
+  // Counts one more send, and returns the earlier count. The caller refunds the send if it does not make it.
+  [[nodiscard]] PERCH_DEVICE std::uint32_t reserve() { return add(1); }
   PERCH_DEVICE void refund() { add(0 - 1U); }
 
   // Tells later sends that the message has failed. It returns true to only one thread of the group, once.

@@ -11,10 +11,10 @@
 //
 // A copy in flight delays the block's fences, and each takes some instructions. So a block whose latest
 // messages all came from links starts one only when the FastLoop prepares, every few microseconds. Any other
-// block, and one that has gone quiet, starts the next copy as soon as the last is done.
+// block, and one that is idle, starts the next copy as soon as the last is done.
 //
 // A copy can be older than what the block already knows. The control word and the tail only grow, so only a
-// greater value is news.
+// greater value is new.
 #pragma once
 
 #include "perch/backend/async_copy.hpp"
@@ -34,7 +34,7 @@ class DoorbellWatcher {
   // NOLINTBEGIN(performance-enum-size)
   enum class Method : std::uint32_t { None, Load, Copy };
   // `Other` is anything that the Arbiter must see: a backlog, or a new control word.
-  enum class Heard : std::uint32_t { Nothing, Packet, Other };
+  enum class Found : std::uint32_t { Nothing, Packet, Other };
   // NOLINTEND(performance-enum-size)
 
   [[nodiscard]] PERCH_DEVICE static Method method_for(const Block<Handler>& block, bool follows_host) {
@@ -64,7 +64,7 @@ class DoorbellWatcher {
     wire::FastLoopShared& shared = block.fast_loop();
     shared.next_host_message = cursor.next;
     shared.next_host_slot = cursor.slot;
-    shared.is_quiet = block.k2k.shared().arbiter.reported_stall && !block.k2k.shared().arbiter.has_run_batch;
+    shared.is_idle = block.k2k.shared().arbiter.reported_stall && !block.k2k.shared().arbiter.has_run_batch;
   }
 
   PERCH_DEVICE DoorbellWatcher(const Block<Handler>& block, std::uint32_t lane)
@@ -72,12 +72,12 @@ class DoorbellWatcher {
 
   [[nodiscard]] PERCH_DEVICE Method method() const { return method_; }
   [[nodiscard]] PERCH_DEVICE bool expects_host() const {
-    return arbiter().host_recency > 0 || shared().is_quiet;
+    return arbiter().host_recency > 0 || shared().is_idle;
   }
   // While `expects_host`, one lane must call this after each message from a link.
   PERCH_DEVICE void note_link_message() const {
     if (arbiter().host_recency > 0) --arbiter().host_recency;
-    shared().is_quiet = false;
+    shared().is_idle = false;
   }
 
   // Chooses the method, and starts a copy if none is in flight.
@@ -87,7 +87,7 @@ class DoorbellWatcher {
     if (method_ == Method::Copy && thread_.warp_all(shared().copies_started == copies_done_)) start_copy();
   }
 
-  // Returns whether `listen` may hear anything, without waiting. The lanes may disagree, so the caller votes.
+  // Returns whether `read` may find anything, without waiting. The lanes may disagree, so the caller votes.
   [[nodiscard]] PERCH_DEVICE bool is_ready() const {
     const bool has_copy = backend::has_async_copy() && copy_of(block_).is_done(copies_done_);
     return method_ == Method::Load || (method_ == Method::Copy && has_copy);
@@ -95,8 +95,8 @@ class DoorbellWatcher {
 
   // Reads the doorbell, or its copy, and moves a packet that it finds there to the slot. A load takes as long
   // as several polls of a link, so this subtracts those from `polls_left`, but leaves at least 1.
-  [[nodiscard]] PERCH_DEVICE Heard listen(RxSlotView<Handler> slot, std::uint32_t& polls_left,
-                                          bool wants_next_copy) {
+  [[nodiscard]] PERCH_DEVICE Found read(RxSlotView<Handler> slot, std::uint32_t& polls_left,
+                                        bool wants_next_copy) {
     constexpr std::uint32_t polls_per_load = 6;
     const std::uint64_t next = shared().next_host_message;
     const std::uint64_t control = arbiter().control;
@@ -116,7 +116,7 @@ class DoorbellWatcher {
       if (++copies_done_; lane_ == 0) shared().copies_done = copies_done_;
       if (thread_.warp_all(word <= latest_known && (wants_next_copy || expects_host()))) start_copy();
     }
-    if (!thread_.warp_any(word > latest_known)) return Heard::Nothing;
+    if (!thread_.warp_any(word > latest_known)) return Found::Nothing;
 
     const wire::Header header{thread_.shuffle(word, Doorbell::packet_word)};
     // Only the ring's path serves the output ring.
@@ -125,10 +125,10 @@ class DoorbellWatcher {
     thread_.sync_warp();
     if (!is_packet) {
       pass_to_arbiter(word);
-      return Heard::Other;
+      return Found::Other;
     }
     stage(slot, header, word);
-    return Heard::Packet;
+    return Found::Packet;
   }
 
   // This follows the handler of a packet, and a barrier. It replies, unless another handler will, and tells

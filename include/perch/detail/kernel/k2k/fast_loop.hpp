@@ -34,18 +34,18 @@ class FastLoop {
   using Doorbell = DoorbellWatcher<Handler>;
 
   static constexpr std::int32_t cost = Traits::max_sends;
-  static constexpr bool prepares_forward =
-      cost == 1 && !Block<Handler>::is_grid && launch_bound_of<Handler>() <= 256;
+  static constexpr bool is_grid = Block<Handler>::is_grid;
+  static constexpr bool prepares_slot = cost == 1 && !is_grid;
 
  public:
-  // The first warp needs a lane for each pair of a packet. At grid scope the loop's registers would make the
-  // handler spill.
+  // The first warp needs a lane for each pair of a packet. A kernel with channels spends its time inside its
+  // handler, which the loop's registers would make spill.
   [[nodiscard]] PERCH_DEVICE static bool is_usable(const Block<Handler>& block) {
-    return !Block<Handler>::is_grid && block.thread.block_size() >= 1U << Slot::layout(block.k2k).log2_lanes;
+    return !HasChannels<Handler> && block.thread.block_size() >= 1U << Slot::layout(block.k2k).log2_lanes;
   }
 
   // Returns how long the block stays in this loop without a message before it publishes its progress. That
-  // takes some microseconds, so a block that needs no Arbiter to hear the host puts it off.
+  // takes some microseconds, so a block that needs no Arbiter to read the doorbell puts it off.
   [[nodiscard]] PERCH_DEVICE static std::uint64_t idle_ticks(const K2kView& k2k,
                                                              typename Doorbell::Method method) {
     return (method == Doorbell::Method::None ? 1 : 3) * k2k.params().publish_ticks;
@@ -66,22 +66,31 @@ class FastLoop {
         rank_(rank),
         others_(block, rank),
         poller_(block, rank & ((1U << Slot::layout(k2k_).log2_lanes) - 1), block.fast_loop().hot, true),
-        doorbell_(block, rank),
-        forward_(thread_, k2k_, block.fast_loop(), rank) {}
+        doorbell_(block, rank) {}
 
   // When this returns, the FastLoopShared has the next values of `start` and `cursor`.
   PERCH_DEVICE void run(SendCounters<Traits::scope>& send_counters) {
     const bool is_first_warp = uniform(thread_, rank_) == 0;
+    const bool is_first_group = Dispatcher<Handler>(block_).group_rank() == 0;
     StallRetraction stall(block_, rank_);
     for (Source source = Source::None;;) {
+      SendState<Traits::scope> sends = is_first_group ? send_counters.next() : SendState<Traits::scope>();
+      sends.prepared = prepares_slot ? &prepared_ : nullptr;
+      const bool retracts = stall.is_due(thread_);
       if (is_first_warp) source = await_message(source);
       thread_.sync_block();
-      const std::uint32_t type = slot().type();
-      if (type == end_of_loop) break;
-      stall.before_batch();
-      if (Dispatcher<Handler>(block_).group_rank() == 0)
-        dispatch_slot(block_, slot(), type, send_counters, prepares_forward ? &forward_ : nullptr);
-      if (prepares_forward && is_first_warp) forward_.template flush<Slot::is_ordered>();
+      // The first type costs one branch. Its own load keeps the compiler from making a jump table. At grid
+      // scope all types share one broadcast.
+      const wire::PacketHeader header{BlockRef<std::uint32_t>(slot().header().header.bits).load()};
+      if (!is_grid && header.type() == 0) {
+        stall.before_batch(retracts);
+        if (is_first_group) dispatch_slot<0, 1>(block_, slot(), 0, sends);
+      } else if (const std::uint32_t type = slot().type(); type != end_of_loop) {
+        stall.before_batch(retracts);
+        if (is_first_group) dispatch_slot<1>(block_, slot(), type, sends);
+      } else {
+        break;
+      }
       thread_.sync_block();
     }
     if (rank_ == 0) shared().hot = poller_.rx();
@@ -89,12 +98,14 @@ class FastLoop {
 
  private:
   enum class Source : std::uint32_t { None, Link, Host };  // NOLINT(performance-enum-size)
-  using Heard = typename Doorbell::Heard;
+  using Found = typename Doorbell::Found;
 
   static constexpr std::uint32_t end_of_loop = wire::max_types + 1;  // No message has this type.
-  // Preparing takes longer than a hop, so a run of messages on one link does so only after this many.
-  static constexpr std::uint32_t messages_per_preparation = 32;
-  static constexpr std::uint32_t messages_before_streaming = 16;
+
+  // Preparing takes longer than a hop, so the loop does it less often while messages keep coming on one link.
+  // Each value is the number of messages after which it does.
+  // NOLINTNEXTLINE(performance-enum-size)
+  enum class Mode : std::uint32_t { Single = 1, Burst = 16, Streaming = 32 };
 
   // Why the first warp has left the path from one message to the next.
   // NOLINTNEXTLINE(performance-enum-size)
@@ -109,11 +120,6 @@ class FastLoop {
     NoMessage
   };
 
-  // This is `||` without its branches.
-  [[nodiscard]] static constexpr bool either(std::same_as<bool> auto... each) {
-    return (static_cast<unsigned>(each) | ...) != 0;
-  }
-
   // Finishes the last message, if there was one, and waits for the next. It returns None to end the loop. The
   // slow cases come first, so that a message on the hot link takes no branch on its way to the handler.
   // NOLINTNEXTLINE(readability-function-cognitive-complexity)
@@ -121,6 +127,7 @@ class FastLoop {
     const std::uint32_t began_at = now_;
     std::uint32_t watchers = 0;
     std::uint32_t polls_left = k2k_.params().polls;
+    if constexpr (prepares_slot) prepared_ = PreparedSlot(k2k_);
     for (Event event = finish(last);;) {
       if (event != Event::None) [[unlikely]] {
         if (event != Event::DoorbellReady) {
@@ -128,53 +135,53 @@ class FastLoop {
             return end();
           polls_left = prepare(event);
         }
-        if (listens_after(event)) {
-          const Heard heard = doorbell_.listen(slot(), polls_left, is_streaming());
-          if (heard == Heard::Packet) return take_from_host(event);
+        if (reads_doorbell_after(event)) {
+          const Found found = doorbell_.read(slot(), polls_left, is_streaming());
+          if (found == Found::Packet) return take_from_host(event);
           event = Event::ForArbiter;
-          if (heard == Heard::Other) continue;
+          if (found == Found::Other) continue;
         }
       }
 
       const auto target = poller_.prepare();
-      const bool has_packet = thread_.warp_any(is_streaming()) ? poll<false>(target, polls_left, watchers)
-                                                               : poll<true>(target, polls_left, watchers);
-      if (has_packet && watchers == 0) [[likely]]
+      if (thread_.warp_any(is_streaming()) ? poll<false>(target, polls_left, watchers)
+                                           : poll<true>(target, polls_left, watchers)) [[likely]]
         return take_from_link();
-      // If the hot link has a message too, then several links have.
-      if (has_packet) watchers = ~0U;
       event = watchers != 0 ? Event::OtherLinks : polls_left > 0 ? Event::DoorbellReady : Event::NoMessage;
     }
   }
 
-  // Polls until something arrives or no polls are left, and returns whether the hot link has a packet. The
-  // loads of one poll are in flight together.
+  // Polls until something arrives or no polls are left, and returns whether only the hot link has a packet.
+  // Otherwise it sets the bits of `watchers` whose lanes have found a message. The loads of one poll are in
+  // flight together.
   template <bool WatchesDoorbell>
   [[nodiscard]] PERCH_DEVICE bool poll(const typename LinkPoller<Handler>::Target& target,
                                        std::uint32_t& polls_left, std::uint32_t& watchers) const {
     WordPair pair = wire::Payload12{}.pair(target.flag ^ 1U);
-    bool has_packet = false;
-    bool has_other = false;
-    do {
-      if (others_.is_hot_link_live()) pair = backend::load_pair(target.from);
+    // The compiler keeps a vote's result in a predicate register.
+    const bool is_live = thread_.warp_any(others_.is_hot_link_live());
+    for (;;) {
+      if (is_live) pair = backend::load_pair(target.from);
       const bool has_word = others_.poll();
-      const bool is_ready = WatchesDoorbell && doorbell_.is_ready();
-      has_packet = thread_.warp_all(target.accept(pair));
-      watchers = static_cast<std::uint32_t>(thread_.ballot(has_word));
-      has_other = WatchesDoorbell ? thread_.warp_any(has_word || is_ready) : watchers != 0;
-    } while (--polls_left > 0 && !has_packet && !has_other);
-    return has_packet;
+      const bool must_end = either(has_word, WatchesDoorbell && doorbell_.is_ready(), --polls_left == 0);
+      const bool has_pair = target.accept(pair);
+      const bool is_only_hot = !thread_.warp_any(either(!has_pair, has_word));
+      const bool ends = thread_.warp_any(must_end);
+      if (is_only_hot) return true;
+      if (!ends) continue;
+      // If the hot link has a message too, then several links have.
+      watchers = thread_.warp_all(has_pair) ? ~0U : static_cast<std::uint32_t>(thread_.ballot(has_word));
+      return false;
+    }
   }
 
   // Returns whether messages keep coming on the hot link. Checking for the doorbell's copy would lengthen
   // each poll, so the loop then does that only when it prepares.
-  [[nodiscard]] PERCH_DEVICE bool is_streaming() const {
-    return most_unaccounted_ == messages_per_preparation;
-  }
+  [[nodiscard]] PERCH_DEVICE bool is_streaming() const { return mode_ == Mode::Streaming; }
 
   // Links that always have a message must not keep the host waiting. A load across the bus is too slow to go
   // ahead of a message that has already arrived.
-  [[nodiscard]] PERCH_DEVICE bool listens_after(Event event) const {
+  [[nodiscard]] PERCH_DEVICE bool reads_doorbell_after(Event event) const {
     return event == Event::DoorbellReady || event == Event::LinkMessage ||
            (event == Event::OtherLinks && doorbell_.method() == Doorbell::Method::Copy);
   }
@@ -191,13 +198,9 @@ class FastLoop {
     now_ = static_cast<std::uint32_t>(thread_.ticks());
     // The loads overlap, and nothing branches before the vote.
     const bool must_prepare =
-        either(FastClock::has_passed(now_, busy_until_), ++unaccounted_ >= most_unaccounted_,
+        either(FastClock::has_passed(now_, busy_until_), ++unaccounted_ >= static_cast<std::uint32_t>(mode_),
                k2k_.shared().credit < cost, others_.has_changed());
-    if (!thread_.warp_any(either(must_prepare, prepares_forward && forward_.has_changed()))) [[likely]]
-      return Event::None;
-    if (thread_.warp_any(must_prepare)) return Event::LinkMessage;
-    forward_.prepare();
-    return Event::None;
+    return thread_.warp_any(must_prepare) ? Event::LinkMessage : Event::None;
   }
 
   // Adds the messages and the empty polls since the last call to the ArbiterState. It returns false if the
@@ -206,7 +209,7 @@ class FastLoop {
   [[nodiscard]] PERCH_DEVICE bool account(Event event, std::uint32_t began_at) {
     thread_.sync_warp();
     FastClock clock(thread_, k2k_);
-    // After a link's message, a block without copies stops hearing the host.
+    // After a link's message, a block without copies stops reading the doorbell.
     const auto method =
         unaccounted_ > 0 && !backend::has_async_copy() ? Doorbell::Method::None : doorbell_.method();
     if (event == Event::HostMessage || unaccounted_ > 0)
@@ -239,13 +242,13 @@ class FastLoop {
   // Works out every address, and returns how many polls may follow before the clock is read again.
   [[nodiscard]] PERCH_DEVICE std::uint32_t prepare(Event event) {
     others_.prepare(poller_.rx(), poller_.position());
-    if constexpr (prepares_forward) forward_.prepare();
     doorbell_.prepare();
-    // A window that slides does so after each message, and after two polls. The last never hears the host.
+    // A window that slides does so after each message, and after two polls. The last never reads the
+    // doorbell.
     const bool slides = thread_.warp_any(others_.slides());
-    most_unaccounted_ = slides || doorbell_.expects_host() ? 1
-                        : event == Event::LinkMessage      ? messages_per_preparation
-                                                           : messages_before_streaming;
+    mode_ = slides || doorbell_.expects_host() ? Mode::Single
+            : event == Event::LinkMessage      ? Mode::Streaming
+                                               : Mode::Burst;
     return slides ? 2 : k2k_.params().polls;
   }
 
@@ -277,7 +280,7 @@ class FastLoop {
       thread_.sync_warp();
       if (rank_ == 0) credits.store();
       thread_.sync_warp();
-      return credits.covers(1);
+      return thread_.warp_all(credits.covers(1));
     }
     return true;
   }
@@ -292,12 +295,12 @@ class FastLoop {
   LinkWatcher<Handler> others_;
   LinkPoller<Handler> poller_;  // If the warp has lanes to spare, they repeat this poller's loads.
   Doorbell doorbell_;
-  PreparedForward forward_;
+  PreparedSlot prepared_;
   // These are the low halves of the time of the last clock read, and of `ArbiterState::busy_until`.
   std::uint32_t now_ = 0;
   std::uint32_t busy_until_ = 0;
   std::uint32_t unaccounted_ = 0;  // The links' messages since the last `account`.
-  std::uint32_t most_unaccounted_ = 0;
+  Mode mode_ = Mode::Single;
 };
 
 }  // namespace perch::detail

@@ -4,8 +4,8 @@
 
 #include <new>
 
-#include "perch/detail/kernel/k2k/cached_route.hpp"
 #include "perch/detail/kernel/k2k/credits.hpp"
+#include "perch/detail/kernel/k2k/prepared_slot.hpp"
 #include "perch/detail/meta/message_traits.hpp"
 
 namespace perch::detail {
@@ -48,6 +48,7 @@ struct SendArgs : SendMode {
   // has failed, so that whoever waits for that gets the failure, and not the receiver's reply.
   wire::ReplyToken& token;
   Reservation reservation{};
+  const PreparedSlot* prepared = nullptr;
 };
 
 template <class Senders, bool Ordered>
@@ -58,6 +59,7 @@ class LinkWriter {
   template <class Message>
   [[nodiscard]] PERCH_DEVICE Status send(DestinationId to, const Message& message,
                                          const SendArgs& args) const {
+    if (try_prepared(to, message, args)) return Status::Ok;
     // The address of the cached route does not depend on the destination, which saves two dependent reads.
     const CachedRoute cached = CachedRoute::load(k2k_);
     Route route{cached.tx(), to.type};
@@ -167,6 +169,27 @@ class LinkWriter {
 
   // ---- Writing ----
 
+  template <class Message>
+  [[nodiscard]] PERCH_DEVICE bool try_prepared(DestinationId to, const Message& message,
+                                               const SendArgs& args) const {
+    if constexpr (MessageTraits<Message>::info.fits(wire::max_inline_bytes) &&
+                  std::same_as<Senders, OneThread>) {
+      if (args.prepared == nullptr || args.kind == SendKind::Ask || args.awaits_long_reply()) return false;
+      const auto [route, slot] = *args.prepared;
+      const bool is_routed = route.leads_to(to);
+      const bool is_allowed = args.reservation.allows_fast_path();
+      // With `&&`, nvcc puts the stores behind a taken branch.
+      if (!(is_routed & is_allowed)) return false;  // NOLINT(readability-implicit-bool-conversion)
+      if (Ordered) fence_link(slot.is_system, std::memory_order::release);
+      write_value(slot, wire::PacketHeader::make(to.type, sizeof(Message)).head(args.token), message);
+      wire::Endpoint& tx = k2k_.tx()[route.tx()];
+      tx.position = slot.position + 1;
+      consume_credit(k2k_, tx, slot.position);
+      return true;
+    }
+    return false;
+  }
+
   [[nodiscard]] PERCH_DEVICE std::uint32_t claim_slot(wire::Endpoint& tx) const {
     return senders_.once(
         [&] { return BlockRef<std::uint32_t>(k2k_.unaggregated(tx.position)).fetch_add(1); });
@@ -191,44 +214,47 @@ class LinkWriter {
     constexpr TypeInfo info = MessageTraits<Message>::info;
     std::byte* const memory = tx.ring;
     const wire::RingShape ring = tx.shape;
-    const std::uint32_t position = claim_slot(tx);
+    const TxSlot slot(memory, ring, claim_slot(tx));
     const auto bytes = static_cast<std::uint32_t>(info.is_span ? span_bytes(message) : info.bytes);
     const bool in_payload_slot = info.is_span ? ring.has_payload_slots() : !info.fits(wire::max_inline_bytes);
-    if (in_payload_slot) write_payload(message, memory + ring.payload_at(position));
+    if (in_payload_slot) write_payload(message, memory + ring.payload_at(slot.position));
     if (Ordered || in_payload_slot || awaits_long_reply) {
       senders_.sync();
-      fence_link(ring.location == wire::RingLocation::System, std::memory_order::release);
+      fence_link(slot.is_system, std::memory_order::release);
     }
 
-    WordPair* const packet = as<WordPair>(memory + ring.packet_at(position));
-    const auto store = [&](std::uint32_t at, wire::Payload12 data) {
-      backend::store_pair(packet + at, data.pair(ring.flag(position)));
-    };
     const wire::Payload12 head = wire::PacketHeader::make(type, bytes).head(token);
     if constexpr (info.is_span) {
       const ThreadGroup group = senders_.group();
       PERCH_DETAIL_ROLLED
-      for (std::uint32_t at = group.rank; at < ring.pair_count; at += group.size) {
+      for (std::uint32_t at = group.rank; at < slot.pair_count; at += group.size) {
         const wire::Payload12 part = part_of(message.data(), in_payload_slot || at == 0 ? 0 : bytes, at - 1);
-        store(at, at == 0 ? head : part);
+        slot.store(at, at == 0 ? head : part);
       }
       // No lane may change the span's elements while another is still reading them.
       senders_.sync();
     } else {
-      constexpr std::uint32_t filled = info.fits(wire::max_inline_bytes) ? wire::packet_pairs(info.bytes) : 1;
-      store(0, head);
-      if constexpr (filled > 1) {
-        wire::Payload12 body[filled - 1] = {};  // NOLINT(*-avoid-c-arrays)
-        __builtin_memcpy(body, static_cast<const void*>(&message), sizeof(Message));
-        for (std::uint32_t at = 1; at < filled; ++at) store(at, body[at - 1]);
-      }
-      // The receiver waits for every word, and its packets are sized for its longest message.
-      if (ring.pair_count > filled) [[unlikely]] {
-        PERCH_DETAIL_ROLLED
-        for (std::uint32_t at = filled; at < ring.pair_count; ++at) store(at, {});
-      }
+      write_value(slot, head, message);
     }
-    if (senders_.group().rank == 0) consume_credit(k2k_, tx, position);
+    if (senders_.group().rank == 0) consume_credit(k2k_, tx, slot.position);
+  }
+
+  // Stores a packet, with the value if that fits.
+  template <class Message>
+  PERCH_DEVICE static void write_value(const TxSlot& slot, wire::Payload12 head, const Message& message) {
+    constexpr TypeInfo info = MessageTraits<Message>::info;
+    constexpr std::uint32_t filled = info.fits(wire::max_inline_bytes) ? wire::packet_pairs(info.bytes) : 1;
+    slot.store(0, head);
+    if constexpr (filled > 1) {
+      wire::Payload12 body[filled - 1] = {};  // NOLINT(*-avoid-c-arrays)
+      __builtin_memcpy(body, static_cast<const void*>(&message), sizeof(Message));
+      for (std::uint32_t at = 1; at < filled; ++at) slot.store(at, body[at - 1]);
+    }
+    // The receiver waits for every word, and its packets are sized for its longest message.
+    if (slot.pair_count > filled) [[unlikely]] {
+      PERCH_DETAIL_ROLLED
+      for (std::uint32_t at = filled; at < slot.pair_count; ++at) slot.store(at, {});
+    }
   }
 
   template <class Message>

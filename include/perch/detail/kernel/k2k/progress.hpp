@@ -16,20 +16,26 @@ namespace perch::detail {
 // stalled.
 PERCH_DEVICE inline void retract_stall(const K2kView& k2k) { publish(k2k.status().stalled_epoch, 0); }
 
-// Retracts a stall before a loop's first batch. The block's last thread does so, because its warp is the
+// Retracts a stall before a loop's first batch. The block's last warp does so, because it is the
 // least likely to be on the critical path.
 class StallRetraction {
  public:
   // Every thread of the block calls this together.
   template <class Handler>
   PERCH_DEVICE StallRetraction(const Block<Handler>& block, std::uint32_t rank) {
-    const bool is_needed =
-        rank + 1 == block.thread.block_size() && block.k2k.shared().arbiter.may_seem_stalled;
+    const bool is_needed = (rank | (block.thread.warp_size() - 1)) + 1 >= block.thread.block_size() &&
+                           block.k2k.shared().arbiter.may_seem_stalled;
     word_ = opaque(block.thread, is_needed ? &block.k2k.status().stalled_epoch : nullptr);
   }
 
-  PERCH_DEVICE void before_batch() {
-    if (word_ != nullptr) publish(*word_, 0);
+  // A vote stays where it is written, so the FastLoop can decide this before the message arrives.
+  [[nodiscard]] PERCH_DEVICE bool is_due(const LaunchContext& thread) const {
+    return thread.warp_any(word_ != nullptr);
+  }
+
+  PERCH_DEVICE void before_batch() { before_batch(word_ != nullptr); }
+  PERCH_DEVICE void before_batch(bool is_due) {
+    if (is_due) publish(*word_, 0);
     word_ = nullptr;
   }
 

@@ -40,7 +40,7 @@ class ReceiveLoop {
   PERCH_DEVICE void begin_epoch(const Lease& lease, std::uint64_t next) const {
     if (thread_.thread_rank() == 0) {
       Arbiter<Handler>::begin_epoch(block_, lease, next);
-      DoorbellWatcher<Handler>::begin_epoch(block_);
+      if constexpr (!HasChannels<Handler>) DoorbellWatcher<Handler>::begin_epoch(block_);
       block_.fast_loop().hot =
           k2k_.counts().rx_endpoints > wire::own_links ? wire::own_links : wire::self_link;
     }
@@ -76,7 +76,7 @@ class ReceiveLoop {
   PERCH_DEVICE void end_epoch(std::uint64_t next) const {
     if (!in_first_warp()) return;
     Arbiter<Handler>(block_).end_epoch(next);
-    DoorbellWatcher<Handler>::end_epoch(block_);
+    if constexpr (!HasChannels<Handler>) DoorbellWatcher<Handler>::end_epoch(block_);
   }
 
  private:
@@ -171,7 +171,7 @@ class ReceiveLoop {
       const std::uint32_t first = rest.first();
       const std::uint32_t poller = first + dispatcher_.group_rank();
       const RxSlotView<Handler> slot(k2k_, poller);
-      if (in_order || rest.has(poller)) dispatch_slot(block_, slot, slot.type(), send_counters_);
+      if (in_order || rest.has(poller)) dispatch_slot(block_, slot, slot.type(), send_counters_.next());
       rest = in_order ? rest.without_first() : rest.from(first + dispatcher_.group_count());
       if (rest.is_empty()) break;
       if ((passes & (clock_period - 1)) != 0)

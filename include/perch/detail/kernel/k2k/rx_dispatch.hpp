@@ -6,12 +6,11 @@
 
 namespace perch::detail {
 
-// Every thread of one group calls this, with the slot's `type`. A block barrier must come before the group's
-// next message.
-template <class Handler>
+// Every thread of one group calls this, with the slot's `type`, which is from `First` up to `End`. A block
+// barrier must come before the group's next message.
+template <std::size_t First = 0, std::size_t End = wire::max_types + 1, class Handler>
 PERCH_DEVICE void dispatch_slot(const Block<Handler>& block, RxSlotView<Handler> slot, std::uint32_t type,
-                                SendCounters<scope_of<Handler>()>& send_counters,
-                                PreparedForward* prepared = nullptr) {
+                                SendState<scope_of<Handler>()> sends) {
   using Traits = HandlerTraits<Handler>;
   constexpr bool is_grid = Block<Handler>::is_grid;
   // Only a handler that may send can have asked, and so can get an Unanswered that it does not accept.
@@ -24,15 +23,17 @@ PERCH_DEVICE void dispatch_slot(const Block<Handler>& block, RxSlotView<Handler>
   const Stage stage{&header, &received.outcome,
                     slot.is_in_payload_slot(type) ? received.payload : slot.inline_message(),
                     slot.short_reply(), slot.long_reply(received.token)};
-  SendState<Traits::scope> sends = send_counters.next(received.token);
-  sends.prepared = prepared;
+  sends.token = received.token;
   const Dispatcher<Handler> dispatcher(block);
-  if constexpr (!is_grid)
-    dispatcher.template handle_one_of<Traits::count + (drops_unanswered ? 1 : 0)>(type, stage, 0, sends);
-  else if (type < Traits::count)
-    GridBroadcast<Handler>(block).lead(stage, 0, false, sends);
-  else
-    dispatcher.drop_unanswered(received.outcome);
+  constexpr std::size_t types = least(End, std::size_t{Traits::count + (drops_unanswered ? 1 : 0)});
+  if constexpr (is_grid) {
+    if (type < Traits::count)
+      GridBroadcast<Handler>(block).lead(stage, 0, false, sends);
+    else
+      dispatcher.drop_unanswered(received.outcome);
+  } else if constexpr (First < types) {
+    dispatcher.template handle_one_of<types, First>(type, stage, 0, sends);
+  }
 }
 
 }  // namespace perch::detail

@@ -2,7 +2,8 @@
 #pragma once
 
 #include "perch/detail/abi/descriptor.hpp"
-#include "perch/detail/kernel/k2k/prepared_forward.hpp"
+#include "perch/detail/kernel/k2k/credits.hpp"
+#include "perch/detail/kernel/k2k/prepared_slot.hpp"
 
 namespace perch::detail {
 
@@ -13,7 +14,7 @@ struct SendState {
   wire::ReplyToken token{};      // Whoever waits for this message's reply.
   bool can_be_forwarded = true;  // This is false if the reply goes to the output ring.
   TypeInfo reply{};              // The type of the reply that is expected.
-  PreparedForward* prepared = nullptr;
+  const PreparedSlot* prepared = nullptr;
   // At grid scope, `forward` stores its outcome here, and not in the outcome that all blocks share.
   wire::Outcome* staged_outcome = nullptr;
 };
@@ -27,7 +28,7 @@ class SendCounters {
   PERCH_DEVICE SendCounters(const LaunchContext& thread, const K2kView& k2k) : thread_(thread), k2k_(k2k) {}
 
   // Every thread of a group calls this once for each of the group's messages.
-  [[nodiscard]] PERCH_DEVICE SendState<Who> next(wire::ReplyToken token) {
+  [[nodiscard]] PERCH_DEVICE SendState<Who> next(wire::ReplyToken token = {}) {
     if constexpr (is_one_thread(Who)) return {k2k_, {}, token};
     auto& sends = k2k_.shared().sends;
     const unsigned group = Who == Scope::Warp ? thread_.warp_rank() : 0;
