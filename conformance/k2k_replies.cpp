@@ -35,8 +35,10 @@ class LongReplies : public K2kFixture, public testing::WithParamInterface<Stress
       foreign_memory(64).reset();
     }
     EXPECT_EQ(first.block(0).call_for(Want<LargeReply>{fail_with + 7}, long_timeout).handler_code(), 7U);
-    first.block(0).call(Want<SpanReply>{fail_with + 7, 9, Via::Ask});
-    expected += static_cast<std::uint32_t>(Status::HandlerFailed);
+    for (int ask = 0; ask < 3; ++ask) {
+      first.block(0).call(Want<SpanReply>{fail_with + 7, 9, Via::Ask});
+      expected += static_cast<std::uint32_t>(Status::HandlerFailed);
+    }
     router.wait_idle({first, middle, last}, long_timeout);
     EXPECT_EQ(download(total, stream)[0], expected);
   }

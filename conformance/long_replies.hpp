@@ -23,8 +23,10 @@ struct Want {
 
 template <perch::Scope Who, perch::Ordering Order>
 struct LongReplier {
-  using Accepts = perch::Messages<Want<MediumReply>, Want<LargeReply>, Want<SpanReply>, MediumReply,
-                                  LargeReply, SpanReply, perch::Unanswered>;
+  // An idle block dispatches its first type by itself, and a packet does not have the number of an
+  // Unanswered.
+  using Accepts = perch::Messages<perch::Unanswered, Want<MediumReply>, Want<LargeReply>, Want<SpanReply>,
+                                  MediumReply, LargeReply, SpanReply>;
   PERCH_TRAITS(Who, Order, perch::MaxSends{1}, perch::MaxBlockSize{64});
   using Context = perch::Context<LongReplier>;
   template <class Reply>

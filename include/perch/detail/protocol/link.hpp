@@ -7,7 +7,8 @@
 // Invariants
 //  1. Only the sender writes a ring's slots, and only the receiver writes its head, which is the ring's first
 //     word. The threads of the sending block claim slots by an atomic add on the tx endpoint's position, in
-//     their own shared memory.
+//     their own shared memory. Only the sole sender of a batch may skip that; see
+//     kernel/k2k/prepared_slot.hpp.
 //  2. Packets follow the rules in flagged_word.hpp, and the flag is the parity of the lap. The sender
 //     releases between writing a payload slot and writing its packet, and the receiver acquires after the
 //     packet.

@@ -82,7 +82,7 @@ class FastLoop {
       // The first type costs one branch. Its own load keeps the compiler from making a jump table. At grid
       // scope all types share one broadcast.
       const wire::PacketHeader header{BlockRef<std::uint32_t>(slot().header().header.bits).load()};
-      if (!is_grid && header.type() == 0) {
+      if (!is_grid && Slot::type_of(header) == 0) {
         stall.before_batch(retracts);
         if (is_first_group) dispatch_slot<0, 1>(block_, slot(), 0, sends);
       } else if (const std::uint32_t type = slot().type(); type != end_of_loop) {

@@ -3,7 +3,7 @@
 // nor an atomic to claim its slot.
 //
 // Invariants
-//  1. The block handles one message between two preparations, and that may send only once. So a send that is
+//  1. The warp finds the slot again before each message, whose handler may send only once. So a send that is
 //     within the quota is the only user of the tx endpoint.
 //  2. The routing table does not change during an epoch, so a route stays valid after it has left the cache.
 #pragma once

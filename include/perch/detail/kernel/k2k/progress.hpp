@@ -16,8 +16,8 @@ namespace perch::detail {
 // stalled.
 PERCH_DEVICE inline void retract_stall(const K2kView& k2k) { publish(k2k.status().stalled_epoch, 0); }
 
-// Retracts a stall before a loop's first batch. The block's last warp does so, because it is the
-// least likely to be on the critical path.
+// Retracts a stall before a loop's first batch. The block's last warp does so, because it is the least likely
+// to be on the critical path.
 class StallRetraction {
  public:
   // Every thread of the block calls this together.

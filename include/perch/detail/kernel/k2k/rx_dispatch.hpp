@@ -6,8 +6,8 @@
 
 namespace perch::detail {
 
-// Every thread of one group calls this, with the slot's `type`, which is from `First` up to `End`. A block
-// barrier must come before the group's next message.
+// Every thread of one group calls this, with the slot's `type`. Except at grid scope, that is from `First` up
+// to `End`. A block barrier must come before the group's next message.
 template <std::size_t First = 0, std::size_t End = wire::max_types + 1, class Handler>
 PERCH_DEVICE void dispatch_slot(const Block<Handler>& block, RxSlotView<Handler> slot, std::uint32_t type,
                                 SendState<scope_of<Handler>()> sends) {

@@ -40,8 +40,9 @@ class RxSlotView {
 
   // Returns the handler's number for the message's type. That is `wire::max_types` for an Unanswered that the
   // handler does not accept.
-  [[nodiscard]] PERCH_DEVICE std::uint32_t type() const {
-    const std::uint32_t sent = header().header.type();
+  [[nodiscard]] PERCH_DEVICE std::uint32_t type() const { return type_of(header().header); }
+  [[nodiscard]] PERCH_DEVICE static std::uint32_t type_of(wire::PacketHeader packet) {
+    const std::uint32_t sent = packet.type();
     return sent == wire::PacketHeader::lost ? HandlerTraits<Handler>::template find<Unanswered>() : sent;
   }
   // Whether a message of this type is at `RxSlot::payload`, and not inline.

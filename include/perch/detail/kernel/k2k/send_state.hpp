@@ -27,7 +27,8 @@ class SendCounters {
  public:
   PERCH_DEVICE SendCounters(const LaunchContext& thread, const K2kView& k2k) : thread_(thread), k2k_(k2k) {}
 
-  // Every thread of a group calls this once for each of the group's messages.
+  // Every thread of a group calls this for each of the group's messages. A call whose result is not used does
+  // no harm, if a barrier follows it.
   [[nodiscard]] PERCH_DEVICE SendState<Who> next(wire::ReplyToken token = {}) {
     if constexpr (is_one_thread(Who)) return {k2k_, {}, token};
     auto& sends = k2k_.shared().sends;
