@@ -66,7 +66,7 @@ void release(int device, MemoryKind kind, std::byte* memory) noexcept;
 // running kernels see the stores.
 [[nodiscard]] bool has_peer_access(int device, int to_peer);
 // Allocates device memory that the running kernels of `device` and `writer` share. This may wait for every
-// running kernel.
+// running kernel. It returns null if `writer` can have no more peers.
 [[nodiscard]] std::byte* allocate_for_peer(int device, int writer, std::size_t bytes);
 
 // A stream never synchronises implicitly with another. Creating one may wait for every resident kernel.

@@ -30,9 +30,6 @@ struct CallsOf {
   static Api::Result synchronize_event(PERCH_GPU(Event_t) event) {
     return PERCH_GPU(EventSynchronize)(event);
   }
-  static Api::Result can_access_peer(int* can, int device, int peer) {
-    return PERCH_GPU(DeviceCanAccessPeer)(can, device, peer);
-  }
 };
 
 template <class Vendor>
@@ -183,18 +180,11 @@ void release(int device, MemoryKind kind, std::byte* memory) noexcept {
 bool try_release(int /*device*/, MemoryKind /*kind*/, std::byte* /*memory*/) noexcept { return false; }
 
 bool has_peer_access(int device, int to_peer) {
-  int has = 0;
-  keeping_last_error(
-      [&] { check(VendorCalls::can_access_peer(&has, device, to_peer), "asking for peer access"); });
-  return has != 0;
+  return keeping_last_error([&] { return shares_memory(device, to_peer); });
 }
 
 std::byte* allocate_for_peer(int device, int writer, std::size_t bytes) {
-  on_device(writer, [&] {
-    const Api::Result result = PERCH_GPU(DeviceEnablePeerAccess)(device, 0);
-    result == PERCH_GPU(ErrorPeerAccessAlreadyEnabled) ? ignore(result)
-                                                       : check(result, "enabling peer access");
-  });
+  if (!on_device(writer, [&] { return try_enable_peer(device); })) return nullptr;
   return allocate_or_throw(device, MemoryKind::Device, bytes, true);
 }
 

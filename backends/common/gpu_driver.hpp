@@ -30,6 +30,10 @@ class Stream {
 [[nodiscard]] Api::Result try_allocate_async(void*& memory, std::size_t bytes, PERCH_GPU(MemPool_t) pool,
                                              Stream& stream);
 void free_async(void* memory, Stream& stream) noexcept;
+// Answers `has_peer_access`.
+[[nodiscard]] bool shares_memory(int device, int peer);
+// Lets the current device reach the peer's memory. It returns false if the device can have no more peers.
+[[nodiscard]] bool try_enable_peer(int peer);
 // Refuses a stream of another device or context, and returns AdoptedStream::multiprocessors. It is called
 // with the application's current device, and the stream may be capturing.
 [[nodiscard]] std::optional<std::uint32_t> inspect_stream(int device, NativeStream stream);

@@ -1,6 +1,7 @@
 // Implements the CUDA-specific part of core/driver.hpp: contexts, device properties, allocation, and loading
 // and launching kernels.
 #include "backends/common/gpu_driver.hpp"
+#include "backends/cuda/nvidia_peers.hpp"
 #include "backends/cuda/nvidia_properties.hpp"
 #include "backends/cuda/nvidia_streams.hpp"
 
@@ -147,6 +148,9 @@ void free_async(void* memory, Stream& stream) noexcept {
   const RelaxedGuard guard(stream.device);
   free_to_pool(reinterpret_cast<CUdeviceptr>(memory), stream.handle);
 }
+
+bool shares_memory(int device, int peer) { return nvidia_shares_memory(device, peer); }
+bool try_enable_peer(int peer) { return nvidia_enable_peer(peer); }
 
 std::optional<std::uint32_t> inspect_stream(int device, cudaStream_t stream) {
   return inspect_nvidia_stream(device, stream);

@@ -22,6 +22,17 @@ if(TARGET CUDA::cupti)
   add_test(NAME blocking-calls COMMAND perch-test-blocking-calls --gtest_brief=1)
 endif()
 
+add_executable(perch-test-peers ${CMAKE_CURRENT_LIST_DIR}/tests/peers.cpp)
+target_include_directories(perch-test-peers PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(perch-test-peers PRIVATE perch::perch GTest::gtest_main)
+target_link_options(perch-test-peers PRIVATE
+                    LINKER:--wrap=cudaDeviceCanAccessPeer,--wrap=cudaDeviceGetP2PAttribute,--wrap=cudaDeviceEnablePeerAccess)
+if(NOT BUILD_SHARED_LIBS)
+  add_test(NAME peers COMMAND perch-test-peers --gtest_brief=1)
+endif()
+
+add_test(NAME cuda-architectures COMMAND ${CMAKE_COMMAND} -P ${CMAKE_CURRENT_LIST_DIR}/tests/architectures.cmake)
+
 add_test(NAME deduced-reply COMMAND ${CMAKE_CUDA_COMPILER} -std=c++20 --expt-relaxed-constexpr -I ${PROJECT_SOURCE_DIR}/include
          -I ${CMAKE_CURRENT_LIST_DIR}/include -c ${CMAKE_CURRENT_LIST_DIR}/tests/deduced_reply.cu -o /dev/null)
 set_tests_properties(deduced-reply PROPERTIES PASS_REGULAR_EXPRESSION "perch: nvcc hides a handler's deduced return type")

@@ -48,16 +48,22 @@ hipError_t Api::Calls::synchronize_event(hipEvent_t event) {
 // Over PCIe, ROCm has no fine-grained device memory, and either refuses it or gives coarse-grained memory.
 // HSA_FORCE_FINE_GRAIN_PCIE=1 provides it, but a peer's stores may then stay in the host data path's cache
 // (HDP) until the writer flushes that, which Perch's kernels do not. So only XGMI counts.
-hipError_t Api::Calls::can_access_peer(int* can, int device, int peer) {
+bool shares_memory(int device, int peer) {
   constexpr std::uint32_t xgmi = 4;  // This is HSA_AMD_LINK_INFO_TYPE_XGMI, whose header HIP does not need.
-  const hipError_t result = hipDeviceCanAccessPeer(can, device, peer);
-  if (result != hipSuccess || *can == 0) return result;
+  int can_access = 0;
+  check(hipDeviceCanAccessPeer(&can_access, device, peer), "asking for peer access");
+  if (can_access == 0) return false;
   std::uint32_t link = 0;
   std::uint32_t hops = 0;
   const hipError_t described = hipExtGetLinkTypeAndHopCount(device, peer, &link, &hops);
   ignore(described);
-  *can = described == hipSuccess && link == xgmi ? 1 : 0;
-  return hipSuccess;
+  return described == hipSuccess && link == xgmi;
+}
+
+bool try_enable_peer(int peer) {
+  const hipError_t result = hipDeviceEnablePeerAccess(peer, 0);
+  result == hipErrorPeerAccessAlreadyEnabled ? ignore(result) : check(result, "enabling peer access");
+  return true;
 }
 
 std::string_view name() { return "hip"; }

@@ -50,7 +50,6 @@ struct Api {
     static constexpr unsigned untimed_event_flags = hipEventDefault;  // `query_event` needs timing.
     static Result query_event(hipEvent_t event);
     static Result synchronize_event(hipEvent_t event);
-    static Result can_access_peer(int* can, int device, int peer);
   };
 #endif
 };

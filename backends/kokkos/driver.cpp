@@ -200,7 +200,8 @@ bool has_peer_access(int device, int to_peer) { return device / 2 == to_peer / 2
 std::byte* allocate_for_peer(int device, int writer, std::size_t bytes) {
   if (!has_peer_access(device, writer))  // Peer access is symmetric here.
     raise(Status::DriverError, "device ", writer, " has no peer access to device ", device);
-  return allocate(device, MemoryKind::Device, bytes);
+  constexpr int device_with_too_many_peers = 3;
+  return writer == device_with_too_many_peers ? nullptr : allocate(device, MemoryKind::Device, bytes);
 }
 
 Stream* create_stream(int device, int priority) {

@@ -78,12 +78,16 @@ Allocation::Allocation(const Device& device, MemoryKind kind, std::size_t count,
 Allocation Allocation::for_peer(Runtime& runtime, const Runtime& writer, std::size_t bytes) {
   const DriverUse use;
   runtime.require_usable();
-  Allocation memory;
-  memory.runtime_ = &runtime;
+  std::byte* first = nullptr;
   Runtime::retry_if_out_of_memory([&] {
     const QuiesceGuard quiesce;
-    memory.bytes_ = {driver::allocate_for_peer(runtime.ordinal(), writer.ordinal(), bytes), bytes};
+    first = driver::allocate_for_peer(runtime.ordinal(), writer.ordinal(), bytes);
   });
+  // The writer has too many peers, but every device can reach host memory.
+  if (first == nullptr) return {runtime, MemoryKind::Coherent, bytes, 1};
+  Allocation memory;
+  memory.runtime_ = &runtime;
+  memory.bytes_ = {first, bytes};
   runtime.zero_now(memory.bytes_);
   return memory;
 }

@@ -1,6 +1,7 @@
 // Implements platform.hpp for NVIDIA GPUs, where HIP is a thin layer over CUDA.
 #include "backends/hip/platform.hpp"
 
+#include "backends/cuda/nvidia_peers.hpp"
 #include "backends/cuda/nvidia_properties.hpp"
 #include "backends/cuda/nvidia_streams.hpp"
 
@@ -25,6 +26,9 @@ std::string_view name() { return "hip-nvidia"; }
 std::string_view platform::vendor() { return "NVIDIA"; }
 
 hipError_t from_cuda(cudaError_t error) { return hipCUDAErrorTohipError(error); }
+
+bool shares_memory(int device, int peer) { return nvidia_shares_memory(device, peer); }
+bool try_enable_peer(int peer) { return nvidia_enable_peer(peer); }
 
 std::optional<std::uint32_t> inspect_stream(int device, hipStream_t stream) {
   return inspect_nvidia_stream(device, stream);
