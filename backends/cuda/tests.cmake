@@ -24,7 +24,7 @@ endif()
 
 add_executable(perch-test-peers ${CMAKE_CURRENT_LIST_DIR}/tests/peers.cpp)
 target_include_directories(perch-test-peers PRIVATE ${PROJECT_SOURCE_DIR})
-target_link_libraries(perch-test-peers PRIVATE perch::perch GTest::gtest_main)
+target_link_libraries(perch-test-peers PRIVATE perch::perch CUDA::toolkit GTest::gtest_main)
 target_link_options(perch-test-peers PRIVATE
                     LINKER:--wrap=cudaDeviceCanAccessPeer,--wrap=cudaDeviceGetP2PAttribute,--wrap=cudaDeviceEnablePeerAccess)
 if(NOT BUILD_SHARED_LIBS)
