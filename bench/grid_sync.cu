@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <perch/perch.hpp>
+#include <vector>
 
 #include "harness.hpp"
 #include "raw.cuh"
@@ -15,6 +16,8 @@ using namespace std::chrono_literals;
 constexpr unsigned threads = 256;
 constexpr std::uint32_t timed_barriers = 10'000;
 constexpr std::uint32_t checked_laps = 8;
+// Latency depends on which slice of L2 holds the barrier's word, so both sides rotate among several streams.
+constexpr std::size_t locations = 9;
 
 // The timed barriers have no work between them. Afterwards the blocks pass words around a ring, so a barrier
 // that let one block run ahead would show.
@@ -48,10 +51,14 @@ __global__ void barriers(Barriers body) {
 bench::Figures grid_sync() {
   const perch::Device device;
   const unsigned blocks = device.info().multiprocessors;
-  perch::Stream stream(device);
   perch::DeviceBuffer<std::uint32_t> words(device, blocks);
   const raw::Mapped<std::uint32_t> results = raw::make_mapped<std::uint32_t>(blocks);
-  const raw::Stream raw_stream = raw::make_stream();
+  std::vector<perch::Stream> streams;
+  std::vector<raw::Stream> raw_streams;
+  while (streams.size() < locations) {
+    streams.emplace_back(device);
+    raw_streams.push_back(raw::make_stream());
+  }
   Barriers body{words.data(), results.get()};
 
   // The launch itself is a thousandth of the measured time.
@@ -64,12 +71,14 @@ bench::Figures grid_sync() {
       bench::require(results[block] == (block + checked_laps) % blocks, "a block passed a barrier early");
   };
   const auto perch = [&](bench::Samples& samples) {
+    perch::Stream& stream = streams[samples.size() % locations];
     time(samples, [&] {
       stream.launch_cooperative({blocks, threads}, body);
       stream.synchronize();
     });
   };
   const auto baseline = [&](bench::Samples& samples) {
+    const raw::Stream& raw_stream = raw_streams[samples.size() % locations];
     time(samples, [&] {
       void* argument = &body;
       raw::check(cudaLaunchCooperativeKernel(barriers, blocks, threads, &argument, 0, raw_stream.get()));

@@ -33,6 +33,8 @@ PERCH_DEVICE void dispatch_slot(const Block<Handler>& block, RxSlotView<Handler>
       dispatcher.drop_unanswered(received.outcome);
   } else if constexpr (First < types) {
     dispatcher.template handle_one_of<types, First>(type, stage, 0, sends);
+  } else {
+    static_cast<void>(sends);  // nvcc warns of it even if it is `maybe_unused`.
   }
 }
 
