@@ -84,10 +84,12 @@ class FastLoop {
       const wire::PacketHeader header{BlockRef<std::uint32_t>(slot().header().header.bits).load()};
       if (!is_grid && Slot::type_of(header) == 0) {
         stall.before_batch(retracts);
-        if (is_first_group) dispatch_slot<0, 1>(block_, slot(), 0, sends);
+        if (is_first_group) dispatch_slot<Handler, 0, 1>(block_, slot(), 0, sends);
       } else if (const std::uint32_t type = slot().type(); type != end_of_loop) {
         stall.before_batch(retracts);
-        if (is_first_group) dispatch_slot<1>(block_, slot(), type, sends);
+        if constexpr (is_grid || slot_types<Handler> > 1) {
+          if (is_first_group) dispatch_slot<Handler, 1>(block_, slot(), type, sends);
+        }
       } else {
         break;
       }

@@ -6,16 +6,19 @@
 
 namespace perch::detail {
 
+// How many types a slot can hold. A handler that may send can have asked, and so can get an Unanswered that
+// it does not accept.
+template <class Handler, class Traits = HandlerTraits<Handler>>
+inline constexpr std::size_t slot_types =
+    Traits::count + (Traits::max_sends > 0 && Traits::template find<Unanswered>() == wire::max_types ? 1 : 0);
+
 // Every thread of one group calls this, with the slot's `type`. Except at grid scope, that is from `First` up
 // to `End`. A block barrier must come before the group's next message.
-template <std::size_t First = 0, std::size_t End = wire::max_types + 1, class Handler>
+template <class Handler, std::size_t First = 0, std::size_t End = slot_types<Handler>>
 PERCH_DEVICE void dispatch_slot(const Block<Handler>& block, RxSlotView<Handler> slot, std::uint32_t type,
                                 SendState<scope_of<Handler>()> sends) {
   using Traits = HandlerTraits<Handler>;
   constexpr bool is_grid = Block<Handler>::is_grid;
-  // Only a handler that may send can have asked, and so can get an Unanswered that it does not accept.
-  constexpr bool drops_unanswered =
-      Traits::max_sends > 0 && Traits::template find<Unanswered>() == wire::max_types;
 
   wire::RxSlot& received = slot.header();
   wire::Header header = wire::Header::make(is_grid && type < Traits::count ? type : 0,
@@ -25,17 +28,12 @@ PERCH_DEVICE void dispatch_slot(const Block<Handler>& block, RxSlotView<Handler>
                     slot.short_reply(), slot.long_reply(received.token)};
   sends.token = received.token;
   const Dispatcher<Handler> dispatcher(block);
-  constexpr std::size_t types = least(End, std::size_t{Traits::count + (drops_unanswered ? 1 : 0)});
-  if constexpr (is_grid) {
-    if (type < Traits::count)
-      GridBroadcast<Handler>(block).lead(stage, 0, false, sends);
-    else
-      dispatcher.drop_unanswered(received.outcome);
-  } else if constexpr (First < types) {
-    dispatcher.template handle_one_of<types, First>(type, stage, 0, sends);
-  } else {
-    static_cast<void>(sends);  // nvcc warns of it even if it is `maybe_unused`.
-  }
+  if constexpr (!is_grid)
+    dispatcher.template handle_one_of<End, First>(type, stage, 0, sends);
+  else if (type < Traits::count)
+    GridBroadcast<Handler>(block).lead(stage, 0, false, sends);
+  else
+    dispatcher.drop_unanswered(received.outcome);
 }
 
 }  // namespace perch::detail
