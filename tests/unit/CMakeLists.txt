@@ -8,6 +8,7 @@ target_sources(perch-test-internals PRIVATE
   launch.cpp
   layout.cpp
   lifecycle.cpp
+  peers.cpp
   residency_eviction.cpp
   residency_manager.cpp
   residency_policy.cpp

@@ -8,7 +8,6 @@
 #include <set>
 
 #include "backends/kokkos/machine.hpp"
-#include "core/device/runtime.hpp"
 #include "support.hpp"
 
 namespace conformance {
@@ -53,17 +52,6 @@ struct SpinOnALane {
     }
   }
 };
-
-TEST(Peers, ADeviceThatHasTooManyGetsHostMemory) {
-  in_own_process([] {
-    setenv("PERCH_DEVICES", "2,3", 1);  // NOLINT(concurrency-mt-unsafe)
-    using perch::detail::Access;
-    const auto ring = perch::detail::Allocation::for_peer(Access::runtime(perch::Device(0)),
-                                                          Access::runtime(perch::Device(1)), 128);
-    ASSERT_NE(ring.bytes().data(), nullptr);
-    EXPECT_EQ(std::ranges::count(ring.bytes(), std::byte{0}), 128);
-  });
-}
 
 TEST(Profiles, ALaneMaySpinOnItsOwnWarpUnderNvidia) {
   with_settings("nvidia", "", [] { EXPECT_NO_THROW(run(SpinOnALane{9})); });
