@@ -22,12 +22,13 @@ if(TARGET CUDA::cupti)
   add_test(NAME blocking-calls COMMAND perch-test-blocking-calls --gtest_brief=1)
 endif()
 
-add_executable(perch-test-peers ${CMAKE_CURRENT_LIST_DIR}/tests/peers.cpp)
-target_include_directories(perch-test-peers PRIVATE ${PROJECT_SOURCE_DIR})
-target_link_libraries(perch-test-peers PRIVATE perch::perch CUDA::toolkit GTest::gtest_main)
-target_link_options(perch-test-peers PRIVATE
-                    LINKER:--wrap=cudaDeviceCanAccessPeer,--wrap=cudaDeviceGetP2PAttribute,--wrap=cudaDeviceEnablePeerAccess)
+# The linker cannot wrap the calls of a shared Perch.
 if(NOT BUILD_SHARED_LIBS)
+  add_executable(perch-test-peers ${CMAKE_CURRENT_LIST_DIR}/tests/peers.cpp)
+  target_include_directories(perch-test-peers PRIVATE ${PROJECT_SOURCE_DIR})
+  target_link_libraries(perch-test-peers PRIVATE perch::perch CUDA::toolkit GTest::gtest_main)
+  target_link_options(perch-test-peers PRIVATE
+                      LINKER:--wrap=cudaDeviceCanAccessPeer,--wrap=cudaDeviceGetP2PAttribute,--wrap=cudaDeviceEnablePeerAccess)
   add_test(NAME peers COMMAND perch-test-peers --gtest_brief=1)
 endif()
 
