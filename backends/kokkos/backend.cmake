@@ -8,6 +8,7 @@ target_sources(perch PRIVATE
   ${here}/host_space.cpp
   ${here}/kernel_launch.cpp
   ${here}/machine.cpp
+  ${here}/module_registration.cpp
   ${here}/ordering.cpp
   ${here}/primitives.cpp
   ${here}/wake_word.cpp)

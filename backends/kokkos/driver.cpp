@@ -345,7 +345,7 @@ void launch(Stream& stream, const Launch& launch) {
   }
   reference::await_pinning();
   if (launch.resident)
-    thread_of(stream).runs_residents = true;
+    thread_of(stream).resident = launch.entry;
   else
     host_space::check();
   if (launch.cooperative && stream.multiprocessors) {

@@ -11,6 +11,7 @@
 #include "backends/kokkos/worker.hpp"
 #include "core/driver.hpp"
 #include "core/support/no_destructor.hpp"
+#include "perch/detail/meta/function_ref.hpp"
 
 namespace perch::detail {
 
@@ -19,8 +20,8 @@ namespace reference {
 // Runs a stream's work. It outlives the stream's handle if the stream is destroyed with work pending.
 struct StreamThread {
   HardwareQueue* queue = nullptr;
-  std::atomic<bool> runs_residents = false;
-  std::deque<Worker> block_threads;  // They run co-scheduled blocks. Only `worker` uses them.
+  std::atomic<const Entry*> resident = nullptr;  // The last resident kernel launched here has this code.
+  std::deque<Worker> block_threads;              // They run co-scheduled blocks. Only `worker` uses them.
   Worker worker;
 };
 
@@ -83,14 +84,23 @@ class StreamTable {
     for (const auto& thread : threads()) thread->worker.wait();
   }
 
-  void wait_for_ordinary() { wait_for(false); }
+  // Waits for the streams for whose `resident` the predicate holds.
+  void wait_for(FunctionRef<bool(const Entry*)> is_chosen) {
+    for (const auto& thread : threads()) {
+      if (is_chosen(thread->resident)) thread->worker.wait();
+    }
+  }
+
+  void wait_for_ordinary() {
+    wait_for([](const Entry* resident) { return resident == nullptr; });
+  }
 
   // NVIDIA's driver waits for the resident kernels when it makes the 33rd stream or graph. This waits
   // likewise whenever `existing` of them are a multiple of 32.
   void wait_if_full(std::size_t existing) {
     if (existing == 0 || existing % 32 != 0) return;
     const ReportedCall waiting({driver::BlockingCall::Kind::MayWait});
-    wait_for(true);
+    wait_for([](const Entry* resident) { return resident != nullptr; });
   }
 
  private:
@@ -99,12 +109,6 @@ class StreamTable {
   [[nodiscard]] Threads threads() {
     const std::scoped_lock lock(mutex_);
     return threads_;
-  }
-
-  void wait_for(bool residents) {
-    for (const auto& thread : threads()) {
-      if (thread->runs_residents == residents) thread->worker.wait();
-    }
   }
 
   std::mutex mutex_;

@@ -252,6 +252,8 @@ void ResidencyManager::prepare_for_unload(const Entry& code) noexcept {
   }
   const auto has_yet_to_leave = [&](ResidencyEntry& entry) {
     if (entry.traits.entry != &code) return false;
+    // The thread that launches it reads `code`, however long the driver takes.
+    if (entry.is_launching) return true;
     entry.observe();
     return (entry.is_resident || std::ranges::count(launches_, entry.kernel) != 0) &&
            !entry.kernel->has_work() && !entry.is_overrunning(Clock::now());

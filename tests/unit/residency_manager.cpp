@@ -24,7 +24,8 @@ class FakeKernel final : public Resident {
             .share = {0.1},
             .is_event_driven = !stays,
             .coverage = 1,
-            .stall_timeout = 200ms};
+            .stall_timeout = 200ms,
+            .entry = &code};
   }
   [[nodiscard]] KernelState state() const override { return state_; }
   [[nodiscard]] bool has_run() const override { return true; }
@@ -74,6 +75,7 @@ class FakeKernel final : public Resident {
   std::atomic<Clock::duration> last_lease{};
   std::atomic<Status> failure = Status::Ok;
   mutable SpinLock lock;
+  Entry code{nullptr, 0, 0, "fake"};
 
  private:
   std::string name_ = "fake";
@@ -128,6 +130,22 @@ TEST(ResidencyManager, AKernelIsHaltedWhileItsLaunchIsStuckInTheDriver) {
   kernel.ended = 1;
   EXPECT_FALSE(managed.manager.is_resident(kernel));
   released.set_value();
+}
+
+// The launch takes longer than a kernel is given to leave, as it does behind a large pinned allocation.
+TEST(ResidencyManager, AModuleIsNotUnloadedDuringALaunchOfItsKernel) {
+  FakeKernel kernel;
+  kernel.stays = true;
+  std::promise<void> entered;
+  kernel.on_launch = [&] {
+    entered.set_value();
+    std::this_thread::sleep_for(300ms);
+  };
+  Managed managed(kernel);
+  entered.get_future().wait();
+  const Clock::time_point limit = Clock::now() + 1s;
+  managed.manager.prepare_for_unload(kernel.code);
+  EXPECT_TRUE(kernel.launched == 1 || Clock::now() >= limit);
 }
 
 TEST(ResidencyManager, AnyErrorInAHealthCheckLosesTheDevice) {

@@ -407,6 +407,30 @@ TEST(Kokkos, AHandlerTakesAViewsDataAndAViewWrapsABuffer) {
   });
 }
 
+struct SlowHandler {
+  using Accepts = perch::Messages<int>;
+  std::atomic<int>* steps;
+
+  void operator()(perch::Context<SlowHandler>& ctx, int /*message*/) const {
+    if (ctx.thread_rank() != 0) return;
+    ++*steps;
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+    ++*steps;
+  }
+};
+
+TEST(Modules, UnloadingOneWaitsUntilNoThreadRunsItsKernels) {
+  in_own_process([] {
+    static std::optional<perch::detail::backend::ModuleRegistration> registration(std::in_place);
+    std::atomic<int> steps = 0;
+    const auto kernel = perch::Device().spawn("slow", SlowHandler{&steps}, small_options);
+    kernel.send_to(0, 0);
+    while (steps == 0) std::this_thread::yield();
+    registration.reset();
+    EXPECT_EQ(steps, 2);
+  });
+}
+
 TEST(Kokkos, ToolsReceiveTheNamesOfKernels) {
   in_own_process([] {
     static std::mutex mutex;

@@ -20,6 +20,17 @@ void perch_kernel(const std::byte* argument) {
   Kernel::run(*reinterpret_cast<const typename Kernel::Argument*>(argument));
 }
 
+// A vendor's compiler gives each module an object like this. Its destructor waits for the module's resident
+// launches, whose threads still run the module's code after they have reported that they left.
+struct ModuleRegistration {
+  constexpr ModuleRegistration() = default;
+  ModuleRegistration(const ModuleRegistration&) = delete;
+  ModuleRegistration& operator=(const ModuleRegistration&) = delete;
+  ~ModuleRegistration();
+};
+// The priority has it destroyed after the module's other static objects, which may still call its kernels.
+[[gnu::visibility("hidden"), gnu::init_priority(101)]] inline ModuleRegistration module_registration;
+
 inline constexpr bool limits_threads_per_dim = true;
 inline constexpr bool has_serial_loops = true;
 template <class T>
