@@ -26,7 +26,7 @@ find_package(benchmark REQUIRED)
 add_executable(perch-bench main.cpp ceiling.cpp)
 perch_kernel_sources(perch-bench alloc.cu costs.cpp grid_sync.cu k2k.cu launch.cu lstm.cu round_trip.cu scheduler.cu
                      sharing.cu stream.cu turns.cu wave.cu)
-perch_kernel_sources(perch-bench block_reduce.cu loops.cu overlap.cu spmv.cu)
+perch_kernel_sources(perch-bench block_reduce.cu loops.cu overlap.cu serving.cpp spmv.cu)
 target_include_directories(perch-bench PRIVATE ${PROJECT_SOURCE_DIR})
 set(examples perch-lstm perch-select perch-uts perch-wave)
 target_link_libraries(perch-bench PRIVATE benchmark::benchmark ${examples})

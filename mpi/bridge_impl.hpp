@@ -2,9 +2,9 @@
 // threads, which hand the MPI work to the ProgressEngine and wait for the result.
 #pragma once
 
-#include <iostream>
 #include <shared_mutex>
 
+#include "core/support/log.hpp"
 #include "core/support/no_destructor.hpp"
 #include "mpi/progress_engine.hpp"
 
@@ -165,8 +165,7 @@ class BridgeImpl : Noncopyable {
         // Another rank may still activate the kernel that blocks this one.
         return shutdown(Wait::untimed(), peer_timeout_);
       } catch (const Error& error) {
-        std::cerr << "perch: the Bridge of rank " << engine_->rank()
-                  << " could not shut down: " << cause_of(error) << '\n';
+        report("the Bridge of rank ", engine_->rank(), " could not shut down: ", cause_of(error));
       }
     }
     has_ended_ = is_abandoned_ = has_closed_routes_ = true;

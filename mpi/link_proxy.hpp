@@ -3,8 +3,7 @@
 // records.hpp has the invariants. Only the progress thread uses this class.
 #pragma once
 
-#include <iostream>
-
+#include "core/support/log.hpp"
 #include "mpi/reply_proxy.hpp"
 
 namespace perch::detail {
@@ -131,8 +130,8 @@ class LinkProxy {
       each = is_refused && is_silent(route.rank) ? end_import(each) : std::next(each);
     }
     for (const auto& [rank, count] : std::exchange(dropped_, {})) {
-      std::cerr << "perch: " << count << " message(s) from rank " << rank
-                << " are lost: their kernel was terminated while that rank was silent\n";
+      report(count, " message(s) from rank ", rank,
+             " are lost: their kernel was terminated while that rank was silent");
     }
   }
 

@@ -4,6 +4,7 @@
 #include "core/k2k/feature.hpp"
 #include "core/k2k/layout.hpp"
 #include "core/k2k/validate.hpp"
+#include "core/kernel/directory.hpp"
 #include "core/kernel/out_of_memory.hpp"
 #include "core/kernel/validate.hpp"
 #include "core/launch/channels.hpp"
@@ -122,6 +123,7 @@ std::shared_ptr<KernelInstance> spawn(Runtime& runtime, std::string_view name,
   if (options.scheduler.is_enabled()) instance->add_feature(make_scheduler(*instance));
   runtime.residency().admit(*instance);
   if (PeerFeature* const peers = instance->peers()) peers->enrol();
+  add_to_directory(instance);
   if (options.auto_activate) activate(*instance);
   return instance;
 }

@@ -4,10 +4,10 @@
 #include <charconv>
 #include <cstdlib>
 #include <future>
-#include <iostream>
 
 #include "core/device/modules.hpp"
 #include "core/device/runtime.hpp"
+#include "core/support/log.hpp"
 
 namespace perch::detail {
 namespace {
@@ -31,7 +31,7 @@ void flush_all_output() try {
   std::thread thread(std::move(flush));
   flushed.wait_for(exit_driver_timeout) == std::future_status::ready ? thread.join() : thread.detach();
 } catch (const std::system_error& error) {
-  std::cerr << "perch: what kernels have printed may be lost: " << error.what() << '\n';
+  report("what kernels have printed may be lost: ", error.what());
 }
 
 // The kernels end first, because the other threads may be waiting for them in the driver.

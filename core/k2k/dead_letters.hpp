@@ -1,10 +1,9 @@
 // Dead letters: the K2K messages that were sent to a kernel which has ended, and that it never handled.
 #pragma once
 
-#include <iostream>
-
 #include "core/k2k/context.hpp"
 #include "core/k2k/host_packet.hpp"
+#include "core/support/log.hpp"
 
 namespace perch::detail {
 
@@ -22,8 +21,8 @@ inline void hand_back_dead_letters(K2kNode& node, FunctionRef<void(const Unhandl
     std::uint64_t count = 0;
     for (const LinkSetPtr& set : inbound) count += set->messages();
     if (count == 0) return;
-    std::cerr << "perch: kernel '" << node.instance().name() << "' lost its device, and with it at least "
-              << count << " message(s) from kernels, which are in doubt\n";
+    report("kernel '", node.instance().name(), "' lost its device, and with it at least ", count,
+           " message(s) from kernels, which are in doubt");
     return;
   }
   lock.unlock();

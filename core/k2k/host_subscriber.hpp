@@ -67,4 +67,6 @@ class HostSubscriber {
   std::size_t next_link_ = 0;
 };
 
+[[nodiscard]] Runtime& runtime_of(const HostSubscriber& subscriber);
+
 }  // namespace perch::detail

@@ -151,9 +151,12 @@ HostSubscriber::~HostSubscriber() {
   topic_->k2k.reconfigurer.reclaim(change.lock());
 }
 
+Runtime& runtime_of(const HostSubscriber& subscriber) { return subscriber.topic().runtime; }
+
 Status receive(HostSubscriber* subscriber, FunctionRef<void(std::span<const std::byte>)> read, Wait wait) {
   Runtime& runtime = unless_moved(subscriber, "Subscription").topic().runtime;
-  for (Waiter waiter(wait, runtime.tuning().host_spins); !subscriber->try_receive(read);) {
+  for (Waiter waiter(wait, Pacing::of(WaitPolicy::Adaptive, runtime.tuning().host_spins));
+       !subscriber->try_receive(read);) {
     if (waiter.spin(1)) continue;
     if (runtime.residency().has_lost_device())
       return subscriber->try_receive(read) ? Status::Ok : Status::DeviceLost;

@@ -1,8 +1,8 @@
 // Implements the operations of a Kernel handle that change the kernel's state, including its destructor.
-#include <iostream>
 
 #include "core/kernel/instance.hpp"
 #include "core/launch/stream_state.hpp"
+#include "core/support/log.hpp"
 #include "core/support/no_destructor.hpp"
 
 namespace perch::detail {
@@ -34,8 +34,8 @@ std::uint64_t drop_feature_work(KernelInstance& instance) noexcept {
 
 void report_unhandled(const KernelInstance& instance, std::uint64_t count) {
   if (count == 0) return;
-  std::cerr << "perch: kernel '" << instance.name() << "' was destroyed with " << count
-            << " message(s) not handled; terminate() finishes them or hands them back\n";
+  report("kernel '", instance.name(), "' was destroyed with ", count,
+         " message(s) not handled; terminate() finishes them or hands them back");
 }
 
 // Owns the kernels whose handles were destroyed while they were still running. They keep their memory until
@@ -99,9 +99,8 @@ void retire(std::shared_ptr<KernelInstance> instance) noexcept {
     report_unhandled(*instance,
                      metrics_of(*instance).input_depth + (has_left ? drop_feature_work(*instance) : 0));
   if (has_left) return;
-  std::cerr << "perch: kernel '" << instance->name()
-            << (instance->peers() != nullptr ? "', or one that sends to it," : "'")
-            << " has not left the card, so it keeps its name and memory until it does\n";
+  report("kernel '", instance->name(), (instance->peers() != nullptr ? "', or one that sends to it," : "'"),
+         " has not left the card, so it keeps its name and memory until it does");
   no_destructor<Orphans>().add(std::move(instance));
 }
 

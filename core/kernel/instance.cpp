@@ -21,6 +21,7 @@ constexpr std::chrono::microseconds unwatched_idle_limit{50};
 KernelInstance::KernelInstance(Runtime& runtime, std::string_view name, const KernelDescriptor& descriptor,
                                const KernelLayout& layout, std::span<const std::byte> states)
     : runtime_(runtime),
+      pacing_(Pacing::of(layout.options.wait_policy, runtime.tuning().host_spins)),
       name_(name),
       descriptor_(descriptor),
       layout_(layout),

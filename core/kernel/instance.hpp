@@ -54,7 +54,7 @@ class KernelInstance final : public Resident, public std::enable_shared_from_thi
   [[nodiscard]] std::span<const std::byte> queue_memory() const { return queues_.bytes(); }
   [[nodiscard]] Counters& counters() { return counters_; }
   [[nodiscard]] const Counters& counters() const { return counters_; }
-  [[nodiscard]] Waiter waiter(Wait wait) const { return {wait, host_spins_}; }
+  [[nodiscard]] Waiter waiter(Wait wait) const { return {wait, pacing_}; }
 
   // A sender calls this after it has queued a message and released the lock. Only with `may_launch` can it
   // enter the driver.
@@ -144,7 +144,7 @@ class KernelInstance final : public Resident, public std::enable_shared_from_thi
   [[nodiscard]] int priority() const;
 
   Runtime& runtime_;
-  bool host_spins_ = runtime_.tuning().host_spins;
+  Pacing pacing_;
   std::atomic<bool> parked_ = false;  // The manager is not polling for work, so a sender has to wake it.
   Counters counters_;
   Lifecycle lifecycle_{*this};

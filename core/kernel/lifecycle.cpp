@@ -1,10 +1,10 @@
 // Applies a kernel's lifecycle events, and takes a Terminating kernel through its steps.
 #include "core/kernel/lifecycle.hpp"
 
-#include <iostream>
 #include <set>
 
 #include "core/kernel/instance.hpp"
+#include "core/support/log.hpp"
 #include "core/support/no_destructor.hpp"
 
 namespace perch::detail {
@@ -24,8 +24,7 @@ class TerminationService {
     if (!is_running_) std::thread([this] { run(); }).detach();
     is_running_ = true;
   } catch (const std::exception& error) {
-    std::cerr << "perch: a kernel stays Terminating until terminate is called again: " << error.what()
-              << '\n';
+    report("a kernel stays Terminating until terminate is called again: ", error.what());
   }
 
   void forget(Lifecycle& lifecycle) {

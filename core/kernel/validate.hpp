@@ -42,6 +42,8 @@ inline void validate_resources(std::string_view kernel, LaunchOptions& options, 
     check.refuse(Status::InvalidArgument, "idle_timeout is ", options.idle_timeout->count(),
                  " ns, but must not be negative");
   }
+  if (options.wait_policy > WaitPolicy::Sleep)
+    check.refuse(Status::InvalidArgument, "wait_policy is no value of WaitPolicy");
 
   const std::uint32_t default_span_bytes = sizes.accepts_span || sizes.returns_span ? 1024 : 0;
   options.max_message_size =

@@ -1,8 +1,7 @@
 // Tells apart the streams that have one handle in turn, and releases the resources of those that are gone.
 #include "core/launch/stream_registry.hpp"
 
-#include <iostream>
-
+#include "core/support/log.hpp"
 #include "core/support/no_destructor.hpp"
 
 namespace perch::detail {
@@ -17,7 +16,7 @@ bool has_finished(const std::shared_ptr<StreamResources>& resources) {
       return false;
     resources->check_errors();
   } catch (const Error& error) {
-    if (error.code() != Status::DeviceLost) std::cerr << error.what() << '\n';
+    if (error.code() != Status::DeviceLost) report_line(error.what());
   }
   return true;
 }

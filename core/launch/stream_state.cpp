@@ -1,10 +1,9 @@
 // Enqueues a stream's work or records it in a graph, and finds the scratch memory for its launches.
 #include "core/launch/stream_state.hpp"
 
-#include <iostream>
-
 #include "core/launch/graph.hpp"
 #include "core/launch/validate.hpp"
+#include "core/support/log.hpp"
 #include "core/support/no_destructor.hpp"
 
 namespace perch::detail {
@@ -153,7 +152,7 @@ void StreamState::finish() noexcept {
     check_errors();
   } catch (const Error& error) {
     // A lost device reports itself at its next use, but nothing else would report a launch that did not run.
-    if (error.code() != Status::DeviceLost) std::cerr << error.what() << '\n';
+    if (error.code() != Status::DeviceLost) report_line(error.what());
   }
 }
 

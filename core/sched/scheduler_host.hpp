@@ -2,10 +2,9 @@
 // them, and hands back the items that did not run. perch/detail/protocol/work_queue.hpp has the invariants.
 #pragma once
 
-#include <iostream>
-
 #include "core/kernel/instance.hpp"
 #include "core/sched/layout.hpp"
+#include "core/support/log.hpp"
 
 namespace perch::detail {
 
@@ -88,8 +87,7 @@ class SchedulerHost final : public Feature {
     print_drop_once();
     if (!has_work()) return;
     if (instance_.runtime().residency().has_lost_device()) {
-      std::cerr << "perch: kernel '" << instance_.name()
-                << "' lost its device, and with it work items, which are in doubt\n";
+      report("kernel '", instance_.name(), "' lost its device, and with it work items, which are in doubt");
       return;
     }
     for (std::size_t block = 0; block < blocks_; ++block) hand_back_from(block, visit);
@@ -120,8 +118,7 @@ class SchedulerHost final : public Feature {
   [[nodiscard]] bool has_dropped_work() const { return total(&wire::SchedulerStatus::has_dropped_work) != 0; }
 
   void print_drop_once() const {
-    if (has_dropped_work() && !has_reported_drop_.exchange(true))
-      std::cerr << concat("perch: ", describe_drop(), '\n');
+    if (has_dropped_work() && !has_reported_drop_.exchange(true)) report(describe_drop());
   }
 
   [[nodiscard]] std::string describe_drop() const {

@@ -33,8 +33,8 @@ std::string_view to_string(Status status) {
       "Terminated",   "HandlerFailed", "MessageTooLarge", "ReplyTooLarge",   "WrongType",    "NoRoute",
       "TooManySends", "Deadlock",      "Blocked",         "InvalidArgument", "InvalidState", "DuplicateName",
       "DoesNotFit",   "PastCeiling",   "Unsupported",     "OutOfMemory",     "NoDevice",     "DriverError",
-      "DeviceLost",   "PoolExhausted"};
-  static_assert(names.size() == static_cast<std::size_t>(Status::PoolExhausted) + 1);
+      "DeviceLost",   "PoolExhausted", "Cancelled"};
+  static_assert(names.size() == static_cast<std::size_t>(Status::Cancelled) + 1);
   return name_in(names, status);
 }
 
@@ -47,6 +47,11 @@ std::ostream& operator<<(std::ostream& out, KernelState state) {
 
 std::ostream& operator<<(std::ostream& out, KernelMode mode) {
   return out << (mode == KernelMode::Persistent ? "Persistent" : "EventDriven");
+}
+
+std::ostream& operator<<(std::ostream& out, WaitPolicy policy) {
+  constexpr std::array names{"Adaptive", "Spin", "Sleep"};
+  return out << name_in(names, policy);
 }
 
 std::ostream& operator<<(std::ostream& out, const Dim3& dim) {
@@ -100,6 +105,7 @@ std::ostream& operator<<(std::ostream& out, const LaunchOptions& options) {
   if (options.stall_timeout != LaunchOptions{}.stall_timeout)
     out << ", stall_timeout " << length_as_text(options.stall_timeout);
   if (options.idle_timeout) out << ", idle_timeout " << length_as_text(*options.idle_timeout);
+  if (options.wait_policy != WaitPolicy::Adaptive) out << ", wait_policy " << options.wait_policy;
   return out << ", lease " << length_as_text(options.lease) << '}';
 }
 

@@ -1,8 +1,14 @@
-// The lock that guards one end of a queue for as long as it takes to copy a message. It spins and yields but
-// never sleeps, and its holder never waits for the kernel.
+// The lock that guards one end of a queue for as long as it takes to copy a message. Its holder never waits
+// for the kernel. A thread that finds it held spins briefly and then sleeps, because the holder has probably
+// lost its core.
+//
+// Invariants
+//  1. `holder_` alone gives mutual exclusion. A sleeper counts itself in `sleepers_`, and then sleeps for as
+//     long as `holder_` is unchanged.
+//  2. `unlock` has no fence between its store and its load, because every call would pay for one. So it can
+//     miss a thread that is just falling asleep, and each sleep lasts at most a millisecond.
 #pragma once
 
-#include <algorithm>
 #include <atomic>
 #include <thread>
 
@@ -22,7 +28,11 @@ class SpinLock {
     std::thread::id nobody;
     return holder_.compare_exchange_strong(nobody, std::this_thread::get_id());
   }
-  void unlock() { holder_.store({}, std::memory_order::release); }
+  void unlock() {
+    holder_.store({}, std::memory_order::release);
+    if (sleepers_.load(std::memory_order::relaxed) > 0) [[unlikely]]
+      wake_sleeper();
+  }
   [[nodiscard]] bool is_held() const { return holder_.load() != std::thread::id(); }
 
   // An in-place callback of the user's runs under this lock, and could ask for the same lock again.
@@ -35,15 +45,11 @@ class SpinLock {
   }
 
  private:
-  [[gnu::noinline]] void contend() {
-    refuse_reentry();
-    constexpr int spins = 256;
-    for (int tries = 0; is_held() || !try_lock(); tries = std::min(tries + 1, spins)) {
-      if (tries == spins) std::this_thread::yield();
-    }
-  }
+  [[gnu::noinline]] void contend();
+  [[gnu::noinline]] void wake_sleeper();
 
   std::atomic<std::thread::id> holder_;
+  std::atomic<std::uint32_t> sleepers_ = 0;
 };
 
 }  // namespace perch::detail

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <thread>
 
+#include "core/support/pacing.hpp"
 #include "core/support/stall_timer.hpp"
 #include "perch/detail/abi/messaging.hpp"
 
@@ -13,7 +14,9 @@ class Waiter {
  public:
   static constexpr std::chrono::milliseconds suspect_after{50};
 
-  Waiter(Wait wait, bool may_spin) : wait_(wait), may_spin_(may_spin), spins_left_(may_spin ? spins : 0) {}
+  Waiter(Wait wait, const Pacing& pacing)
+      : wait_(wait), pacing_(pacing), spins_left_(pacing.spin_until.count() > 0 ? spins : 0) {}
+  Waiter(Wait wait, bool may_spin) : Waiter(wait, Pacing::internal(may_spin)) {}
 
   [[nodiscard]] bool is_untimed() const { return wait_.gives_up; }
   [[nodiscard]] bool never_waits() const { return wait_.limit.count() <= 0; }
@@ -26,22 +29,28 @@ class Waiter {
     return true;
   }
 
+  // Whether the wait's limit is reached. The time counts from the first call of this or of `pause`.
+  [[nodiscard]] bool is_over(Clock::time_point now = Clock::now()) {
+    if (began_ == Clock::time_point()) began_ = quiet_since_ = now;
+    return now - began_ >= wait_.limit;
+  }
+
   // Lets some time pass. Returns false at once if the wait's limit is reached.
   [[nodiscard, gnu::noinline]] bool pause() {
     if (never_waits()) return false;
     const Clock::time_point now = Clock::now();
-    if (began_ == Clock::time_point()) began_ = quiet_since_ = now;
-    if (now - began_ >= wait_.limit) return false;
+    if (is_over(now)) return false;
     if (std::exchange(progressed_, false)) quiet_since_ = now;
     paused_at_ = now;
 
     const Clock::duration quiet = now - quiet_since_;
-    if (may_spin_ && quiet < spin_for) {
+    if (quiet < pacing_.spin_until) {
       spins_left_ = spins;
-    } else if (quiet < yield_for) {
+    } else if (quiet < pacing_.yield_until) {
       std::this_thread::yield();
     } else {
-      std::this_thread::sleep_for(std::min<Clock::duration>(quiet / 16, max_sleep));
+      std::this_thread::sleep_for(
+          std::clamp<Clock::duration>(quiet / pacing_.sleep_divisor, min_sleep, pacing_.max_sleep));
     }
     return true;
   }
@@ -59,12 +68,10 @@ class Waiter {
 
  private:
   static constexpr std::uint32_t spins = 2048;
-  static constexpr std::chrono::microseconds spin_for{100};
-  static constexpr std::chrono::microseconds yield_for{500};
-  static constexpr std::chrono::microseconds max_sleep{500};
+  static constexpr std::chrono::microseconds min_sleep{10};
 
   Wait wait_;
-  bool may_spin_;
+  Pacing pacing_;
   bool progressed_ = false;
   std::uint32_t spins_left_;
   Clock::time_point began_;  // This is zero until the first pause.

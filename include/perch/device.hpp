@@ -23,6 +23,14 @@ void validate(const LaunchConfig& config, const Limits& limits);
 /// The backend that this build of Perch holds: `cuda`, `hip`, `hip-nvidia` or `kokkos`.
 [[nodiscard]] std::string_view backend_name();
 
+/// Describes one message-driven kernel, as `Device::kernels` found it.
+struct KernelInfo {
+  std::string name;       ///< As from `Kernel::name`.
+  KernelState state;      ///< As from `Kernel::state`.
+  LaunchOptions options;  ///< As from `Kernel::options`.
+  Metrics metrics;        ///< As from `Kernel::metrics`.
+};
+
 namespace detail {
 class Runtime;
 struct Access;
@@ -59,6 +67,9 @@ class Device {
   /// Frees that memory, so that other code can allocate it. Resident kernels leave the GPU while this waits
   /// for all other work. Throws `Status::Timeout` if a handler overruns its lease for two seconds.
   void flush_frees() const;
+
+  /// Lists its message-driven kernels that are neither terminated nor destroyed, oldest first.
+  [[nodiscard]] std::vector<KernelInfo> kernels() const;
 
   /// Starts a message-driven kernel, with a copy of `state` in each block. Throws `Status::DuplicateName` if
   /// a live kernel of this device has that name, `InvalidArgument` for an empty name or an option out of

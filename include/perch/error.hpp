@@ -42,6 +42,7 @@ enum class Status : std::uint8_t {
   DriverError,      ///< The vendor's runtime refused a call. The device still works.
   DeviceLost,       ///< A fault killed the device's context, for the rest of the process.
   PoolExhausted,    ///< A scheduled kernel has more work waiting than its queue and pool hold.
+  Cancelled,        ///< The host cancelled it.
 };
 
 ///@{

@@ -7,6 +7,7 @@
 #include <optional>
 #include <utility>
 
+#include "perch/detail/abi/completion.hpp"
 #include "perch/detail/abi/lifecycle.hpp"
 #include "perch/detail/meta/handler_traits.hpp"
 #include "perch/memory.hpp"
@@ -15,8 +16,12 @@ namespace perch {
 
 template <class Handler>
 class Port;
+class CompletionQueue;
 
 namespace detail {
+
+template <class Reply>
+class Awaiter;
 
 // Runs `operation` with a Drain that copies the reply out, and returns that reply or the status.
 template <class Reply, class Operation>
@@ -74,6 +79,8 @@ class Future {
  private:
   template <class Handler>
   friend class Port;
+  friend class CompletionQueue;
+  friend class detail::Awaiter<Reply>;
 
   Future(std::shared_ptr<detail::KernelInstance> instance, detail::Ticket ticket)
       : instance_(std::move(instance)), ticket_(ticket), valid_(true) {}
@@ -87,6 +94,14 @@ class Future {
   [[nodiscard]] detail::KernelInstance& instance() const {
     if (!valid_) detail::throw_empty("this Future has no call: its reply was taken, or it was moved from");
     return *instance_;
+  }
+
+  // Gives the call to `take`, and keeps it if that throws.
+  template <class Take>
+  void hand_over(const Take& take) {
+    static_cast<void>(instance());
+    take(detail::CompletionSource{&detail::type_id<Reply>, instance_, ticket_});
+    valid_ = false;
   }
 
   Result<Reply> finish(detail::Wait wait) {

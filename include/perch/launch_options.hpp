@@ -11,6 +11,7 @@
 #include "perch/launch_config.hpp"
 #include "perch/scheduler.hpp"
 #include "perch/timeout.hpp"
+#include "perch/wait_policy.hpp"
 
 namespace perch {
 
@@ -57,6 +58,7 @@ struct LaunchOptions {
   /// How long an event-driven kernel stays resident after its last message. Unset is 200 µs, or with K2K
   /// 500 µs.
   std::optional<std::chrono::nanoseconds> idle_timeout{};
+  WaitPolicy wait_policy = WaitPolicy::Adaptive;  ///< How a host thread waits for this kernel.
 
   ///@{
   /// The defaults, with one block or `blocks` of them, each of `threads` threads.
@@ -126,6 +128,9 @@ struct LaunchOptions {
   }
   [[nodiscard]] constexpr LaunchOptions with_idle_timeout(Timeout length) const {
     return detail::with(*this, &LaunchOptions::idle_timeout, std::optional(length.duration()));
+  }
+  [[nodiscard]] constexpr LaunchOptions with_wait_policy(WaitPolicy value) const {
+    return detail::with(*this, &LaunchOptions::wait_policy, value);
   }
   ///@}
 

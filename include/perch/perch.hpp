@@ -12,6 +12,8 @@
 
 #include "perch/buffer.hpp"
 #include "perch/channel.hpp"
+#include "perch/clock.hpp"
+#include "perch/completion_queue.hpp"
 #include "perch/copyable.hpp"
 #include "perch/device.hpp"
 #include "perch/error.hpp"
@@ -22,6 +24,7 @@
 #include "perch/launch_config.hpp"
 #include "perch/launch_extent.hpp"
 #include "perch/launch_options.hpp"
+#include "perch/log.hpp"
 #include "perch/router.hpp"
 #include "perch/shared_layout.hpp"
 #include "perch/sharing.hpp"

@@ -188,15 +188,24 @@ class Port {
   Result<ReplyTo<Message>> call_for(const Message& message, Timeout timeout) const {
     return call_and_wait(message, Wait::up_to(timeout));
   }
+
+  ///@{
   /// Sends a message whose reply goes only to the Future, and returns as soon as it is queued. Unlike `call`,
-  /// it does not wait for the kernel to be active.
+  /// it does not wait for the kernel to be active. If no room comes in time, the status is `InputFull`, or
+  /// `OutputFull` if `output_queue_capacity` calls are outstanding.
   template <class Message>
   [[nodiscard]] Future<ReplyTo<Message>> call_async(const Message& message) const {
-    detail::Ticket ticket{};
-    require({detail::begin_call(target(), type_of<Message>, bytes_of(message), Wait::untimed(), ticket)},
-            batch_of(message));
-    return {detail::share(instance()), ticket};
+    return detail::value_or_throw(instance(), start_call(message, Wait::untimed()), batch_of(message));
   }
+  template <class Message>
+  Result<Future<ReplyTo<Message>>> call_async_for(const Message& message, Timeout timeout) const {
+    return start_call(message, Wait::up_to(timeout));
+  }
+  template <class Message>
+  Result<Future<ReplyTo<Message>>> try_call_async(const Message& message) const {
+    return start_call(message, Wait::never());
+  }
+  ///@}
 
  private:
   friend class Kernel<Handler>;
@@ -339,6 +348,15 @@ class Port {
     return detail::collect<ReplyTo<Message>>([&](detail::Drain keep) {
       return detail::call(target(), type_of<Message>, bytes_of(message), keep, wait);
     });
+  }
+
+  template <class Message>
+  Result<Future<ReplyTo<Message>>> start_call(const Message& message, Wait wait) const {
+    using Started = Future<ReplyTo<Message>>;
+    detail::Ticket ticket{};
+    const Status status = detail::begin_call(target(), type_of<Message>, bytes_of(message), wait, ticket);
+    if (status != Status::Ok) return detail::result_of<Started>({status}, std::nullopt);
+    return detail::result_of<Started>({}, Started(detail::share(instance()), ticket));
   }
 
   detail::Target target_;

@@ -38,6 +38,7 @@ class Subscription {
   ///@}
 
  private:
+  friend class CompletionQueue;
   friend class Topic<Message>;
 
   explicit Subscription(std::shared_ptr<detail::HostSubscriber> listener) : listener_(std::move(listener)) {}

@@ -1,0 +1,10 @@
+// Remembers the message-driven kernels of the process, so that a device can list its own. It owns none.
+#pragma once
+
+#include "core/kernel/instance.hpp"
+
+namespace perch::detail {
+
+void add_to_directory(const std::shared_ptr<KernelInstance>& kernel);
+
+}  // namespace perch::detail
