@@ -1,6 +1,6 @@
 // The row long_call measures how late the default wait policy returns from a handler of 1 ms, and
 // completion_rate how many calls one thread completes through a completion queue. The row idle_queue reports
-// the processor time that a queue takes while it waits.
+// the processor time that a queue takes while it waits, and first_item the time to a stream's first item.
 #include <cstdint>
 #include <ctime>
 #include <perch/perch.hpp>
@@ -33,6 +33,16 @@ struct Increment {
 
   PERCH_DEVICE std::uint32_t operator()(perch::Context<Increment>& /*ctx*/, std::uint32_t value) const {
     return value + 1;
+  }
+};
+
+struct StreamIncrement {
+  using Call = perch::ServerCall<std::uint32_t, perch::ReplyStream<std::uint32_t>>;
+  using Accepts = perch::Messages<Call>;
+  PERCH_TRAITS(perch::Scope::Thread);
+
+  PERCH_DEVICE void operator()(perch::Context<StreamIncrement>& /*ctx*/, const Call& call) const {
+    if (call.responder.emit(call.message + 1) == perch::Status::Ok) call.responder.complete();
   }
 };
 
@@ -79,6 +89,32 @@ bench::Figures completion_rate() {
       .at(0.5);
 }
 
+// The pause varies by a lease, so that neither side locks phase with the relaunches.
+bench::Figures first_item() {
+  constexpr std::uint32_t calls = 20;
+  constexpr perch::LaunchOptions spinning = inactive.with_wait_policy(perch::WaitPolicy::Spin);
+  const auto streaming = perch::Device().spawn("streaming", StreamIncrement{}, spinning);
+  const auto plain = perch::Device().spawn("plain", Increment{}, spinning);
+  const auto after_pause = [](std::uint32_t call, const auto& exchange) {
+    bench::spin_until(bench::Clock::now() + 10ms + 250us * call);
+    return bench::microseconds_of([&] { bench::require(exchange() == call + 1, "a reply is wrong"); });
+  };
+  const auto perch = [&](Samples& samples) {
+    const bench::ScopedActivation active(streaming);
+    for (std::uint32_t call = 0; call < calls; ++call) {
+      perch::ReplyStream<std::uint32_t> stream;
+      samples.push_back(after_pause(call, [&] { return (stream = streaming.call_async(call)).receive(); }));
+      bench::require(!stream.receive(), "a stream has too many items");
+    }
+  };
+  const auto baseline = [&](Samples& samples) {
+    const bench::ScopedActivation active(plain);
+    for (std::uint32_t call = 0; call < calls; ++call)
+      samples.push_back(after_pause(call, [&] { return plain.call(call); }));
+  };
+  return bench::interleave(5s, perch, baseline).at(0.5);
+}
+
 // The kernel is never active, so the queue's thread is the only one that has anything to poll.
 bench::Figures idle_queue() {
   const auto kernel = perch::Device().spawn("increment", Increment{}, inactive);
@@ -101,6 +137,7 @@ bench::Figures idle_queue() {
 
 const bool registered = bench::add_row("long_call", "us", bench::at_most(1.02), long_call) &&
                         bench::add_row("completion_rate", "M calls/s", bench::at_least(8), completion_rate) &&
+                        bench::add_row("first_item", "us", bench::at_most(1.5), first_item) &&
                         bench::add_row("idle_queue", "% of a core", bench::at_most(1), idle_queue);
 
 }  // namespace

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <list>
 
-#include "core/support/error.hpp"
 #include "core/support/noncopyable.hpp"
 #include "perch/detail/abi/completion.hpp"
 
@@ -59,10 +58,13 @@ class CompletionSources : Noncopyable {
     std::vector<Entry*> tagged;
     for (Entry& entry : entries_) {
       if (entry.continuation != nullptr || entry.tag != tag) continue;
-      if (entry.source.kernel) raise(Status::InvalidState, "a call cannot be cancelled");
+      if (entry.source.kernel) require_cancellable(*entry.source.kernel, entry.source.ticket);
       tagged.push_back(&entry);
     }
-    for (Entry* const entry : tagged) entry->is_cancelled = true;
+    for (Entry* const entry : tagged) {
+      entry->is_cancelled = true;
+      if (entry->source.kernel) cancel_call(*entry->source.kernel, entry->source.ticket);
+    }
     return tagged.size();
   }
 
@@ -84,7 +86,7 @@ class CompletionSources : Noncopyable {
     if (source.kernel) {
       const auto keep = [&](Slots<const std::byte> slots) { record.value.assign(slots[0]); };
       record.progress = finish_call(*source.kernel, source.ticket, keep, Wait::never());
-      record.is_last = true;
+      record.is_last = !goes_on_after(source.ticket, record.progress.status);
     } else {
       const auto keep = [&](std::span<const std::byte> bytes) { record.value.assign(bytes); };
       record.progress = {entry.is_cancelled ? Status::Cancelled

@@ -34,6 +34,7 @@ SpawnPlan plan_spawn(Runtime& runtime, std::string_view name, const KernelDescri
   validate_k2k(name, options, descriptor);
   validate_scheduler(name, options, descriptor, device.info.warp_size);
   validate_resources(name, options, sizes_of(descriptor), device.limits);
+  validate_streams(name, options, descriptor);
   if (options.cooperative) require_cooperative(name, device.capabilities);
 
   const std::size_t available = device.limits.max_shared_memory_per_block - entry.static_shared_bytes;

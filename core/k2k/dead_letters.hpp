@@ -9,7 +9,9 @@ namespace perch::detail {
 
 // Visits each message, and then tells those who wait for a reply to one that none will come. The rings of a
 // lost device cannot be read, so in that case it prints how many messages the senders had reported.
-inline void hand_back_dead_letters(K2kNode& node, FunctionRef<void(const UnhandledView&)> visit) {
+// Returns the ServerCalls among the messages, whose callers have yet to be told.
+[[nodiscard]] inline std::vector<wire::CallHandle> hand_back_dead_letters(
+    K2kNode& node, FunctionRef<void(const UnhandledView&)> visit) {
   K2kContext& k2k = k2k_context();
   const std::shared_lock keeping_tokens(k2k.locks.tokens);
   GraphLock lock(k2k.locks.graph);
@@ -20,14 +22,16 @@ inline void hand_back_dead_letters(K2kNode& node, FunctionRef<void(const Unhandl
     lock.unlock();
     std::uint64_t count = 0;
     for (const LinkSetPtr& set : inbound) count += set->messages();
-    if (count == 0) return;
+    if (count == 0) return {};
     report("kernel '", node.instance().name(), "' lost its device, and with it at least ", count,
            " message(s) from kernels, which are in doubt");
-    return;
+    return {};
   }
   lock.unlock();
 
   std::vector<wire::ReplyToken> owed;
+  std::vector<wire::CallHandle> calls;
+  const std::span<const wire::CallShape> shapes = node.instance().descriptor().call_shapes;
   for (const LinkSetPtr& set : inbound) {
     for (const Link& link : set->links) {
       if (!link.has_messages()) continue;
@@ -42,6 +46,8 @@ inline void hand_back_dead_letters(K2kNode& node, FunctionRef<void(const Unhandl
         const TypeInfo info = node.instance().descriptor().signatures[type].message;
         visit({packet.message(info), type, link.blocks.to, false, set->sender_label});
         if (packet.token.is_owed()) owed.push_back(packet.token);
+        if (!shapes.empty() && shapes[type].kind != wire::CallShape::Kind::NoServerCall)
+          calls.push_back(from_bytes<wire::CallHandle>(packet.message(info)));
       }
     }
   }
@@ -56,6 +62,7 @@ inline void hand_back_dead_letters(K2kNode& node, FunctionRef<void(const Unhandl
   }
   lock.lock();
   node.mark_handed_back();
+  return calls;
 }
 
 }  // namespace perch::detail

@@ -31,7 +31,10 @@ class K2kFeature final : public K2kNode {
   }
 
   void hand_back(FunctionRef<void(const UnhandledView&)> visit) override {
-    hand_back_dead_letters(*this, visit);
+    const std::vector<wire::CallHandle> calls = hand_back_dead_letters(*this, visit);
+    // If the device is lost, every call ends with the kernel that the host called.
+    if (!instance().call_pools().empty() && !runtime().residency().has_lost_device())
+      end_lost_calls(runtime(), calls, info().name.generation);
   }
 
   void withdraw(Allocation queues) noexcept override {

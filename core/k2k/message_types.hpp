@@ -34,6 +34,13 @@ inline void require_same_size(std::string_view kernel, const TypeId& type, TypeI
         " bytes, but the sender as ", theirs.bytes, "; build both from one source");
 }
 
+// A responder points to its device's memory, and a route carries every type that its receiver accepts.
+inline void require_no_server_calls(std::string_view kernel, const KernelDescriptor& descriptor) {
+  if (descriptor.call_shapes.empty()) return;
+  raise(Status::Unsupported, "kernel '", kernel,
+        "' accepts a ServerCall, so no kernel of another device or rank can have a route to it");
+}
+
 // Explains an error that would otherwise contradict itself.
 [[nodiscard]] inline std::string_view note_if_same_name(const TypeId& ours, const TypeId& theirs) {
   return ours.name == theirs.name ? " (another type of that name, which is local to its source file)" : "";

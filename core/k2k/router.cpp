@@ -42,6 +42,7 @@ void detail::add_local_route(KernelKey from, KernelKey to, const Router::Pairs& 
   RouteChange change;
   K2kNode& sender = change.pin(from);
   const K2kNode& receiver = change.pin(to);
+  if (from.runtime != to.runtime) require_no_server_calls(to.name, receiver.instance().descriptor());
   const std::vector<Pair> pairs = change.select_pairs(sender, receiver.info(), filter);
   change.serialize();
   change.reclaim();

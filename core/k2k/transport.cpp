@@ -22,6 +22,7 @@ ReceiverInfo RemoteRoutes::describe(std::string_view kernel, const MessageType& 
   if (node.id() < NodeRegistry::first_shared_generation)
     raise(Status::InvalidState, "kernel '", kernel,
           "' was spawned before the first Bridge was made; make that first");
+  require_no_server_calls(kernel, node.instance().descriptor());
   ReceiverInfo info = node.info();
   info.name.type = accepted_type(kernel, node.instance().descriptor(), type, TypeOrigin::AnyProcess);
   return info;

@@ -27,9 +27,11 @@ std::string explain(const KernelInstance& instance, Progress why, BatchDesc refu
       return concat("its input queue is full, at input_queue_capacity ", options.input_queue_capacity,
                     ", and it has not been active", waited, "; activate it, or raise stall_timeout");
     case Status::OutputFull:
-      return concat("its output queue is full, at output_queue_capacity ", options.output_queue_capacity,
-                    ", and no reply was taken", waited,
-                    "; receive replies and get futures, or raise the capacity or stall_timeout");
+      return concat(
+          "its output queue is full, at output_queue_capacity ", options.output_queue_capacity,
+          ", and no reply was taken", waited,
+          "; receive replies and get futures, or raise the capacity or stall_timeout",
+          instance.call_pools().empty() ? "" : "; a ServerCall also counts until its responder has ended it");
     case Status::Inactive:
       return concat("it has not been active", waited, "; activate it first, or raise stall_timeout");
     case Status::Terminated:
@@ -63,6 +65,8 @@ std::string explain(const KernelInstance& instance, Progress why, BatchDesc refu
     case Status::TooManySends: return concat(cannot_forward, "its send got TooManySends; raise its MaxSends");
     case Status::InvalidState:
       return "its handler forwarded a send, whose reply must go to the output queue; use call or call_async";
+    case Status::Cancelled: return "the call was cancelled";
+    case Status::DeadlineExceeded: return "the call had not ended by its deadline";
     case Status::Deadlock:
     case Status::Blocked: {
       const Diagnosis diagnosis = instance.peers()->diagnose(true, true);

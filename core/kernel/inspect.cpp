@@ -32,6 +32,7 @@ Metrics metrics_of(const KernelInstance& instance) {
   metrics.time_away = instance.runtime().from_ticks(ticks_away);
   for (const auto& feature : instance.features()) feature->add_metrics(metrics);
   metrics.queue_bytes = instance.mailboxes().size() * instance.mailbox(0).bytes();
+  for (const BorrowedCallPool& pool : instance.call_pools()) metrics.queue_bytes += pool ? pool->bytes() : 0;
   instance.runtime().residency().add_metrics(instance, metrics);
   return metrics;
 }

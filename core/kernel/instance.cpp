@@ -48,6 +48,7 @@ KernelInstance::KernelInstance(Runtime& runtime, std::string_view name, const Ke
                   queue.input_capacity, ", output_queue_capacity ", queue.output_capacity,
                   " and max_message_size ", queue.max_span_bytes, "; lower one of those");
   });
+  borrow_call_pools();
   checkpoints_ = Allocation(runtime, MemoryKind::Device, blocks, stride);
   if (descriptor.scope == Scope::Grid)
     workspace_ =
@@ -69,6 +70,24 @@ KernelInstance::~KernelInstance() {
   if (peers_ != nullptr) peers_->withdraw(has_open_call() ? std::move(queues_) : Allocation());
   // The stream goes first, so that the device is idle for the frees if this was its last kernel.
   stream_.reset();
+}
+
+void KernelInstance::borrow_call_pools() {
+  for (const wire::CallShape shape : descriptor_.call_shapes) {
+    BorrowedCallPool& pool = call_pools_.emplace_back();
+    if (shape.kind == wire::CallShape::Kind::NoServerCall) continue;
+    const bool is_stream = shape.kind == wire::CallShape::Kind::Stream;
+    const std::size_t items = is_stream ? options().stream_capacity.value_or(1) : 1;
+    const CallPool::Config config{&runtime_, narrow(options().output_queue_capacity), shape.item_bytes,
+                                  static_cast<std::uint16_t>(std::countr_zero(items)), is_stream};
+    allocate_or_explain([&] { pool = borrow_call_pool(config); },
+                        [&] {
+                          return concat("kernel '", name_, "': a ServerCall needs ",
+                                        config.slots * config.slot_bytes(),
+                                        " bytes of pinned host memory, with output_queue_capacity ",
+                                        config.slots, " and stream_capacity ", items, "; lower one of those");
+                        });
+  }
 }
 
 int KernelInstance::priority() const {
@@ -132,6 +151,9 @@ void KernelInstance::hand_back(FunctionRef<void(const UnhandledView&)> visit) {
 
 void KernelInstance::hand_back_from_features(FunctionRef<void(const UnhandledView&)> visit) {
   if (Runtime::is_exiting()) return;
+  for (const BorrowedCallPool& pool : call_pools_) {
+    if (pool) pool->stop_all(ended_status());
+  }
   // A later feature takes its work from the earlier ones, so it holds the older work.
   for (const auto& feature : features_ | std::views::reverse) feature->hand_back(visit);
 }
@@ -238,6 +260,9 @@ std::optional<Error> KernelInstance::reported_failure(bool is_resident) const {
 std::vector<SpinLock*> KernelInstance::queue_locks() const {
   std::vector<SpinLock*> locks;
   for (const auto& mailbox : mailboxes_) locks.insert(locks.end(), {&mailbox->senders, &mailbox->receivers});
+  for (const BorrowedCallPool& pool : call_pools_) {
+    if (pool) locks.push_back(&pool->lock);
+  }
   return locks;
 }
 

@@ -11,6 +11,7 @@
 #include "core/kernel/feature.hpp"
 #include "core/kernel/layout.hpp"
 #include "core/kernel/lifecycle.hpp"
+#include "core/queue/call_pools.hpp"
 #include "core/queue/event_gate.hpp"
 
 namespace perch::detail {
@@ -52,6 +53,8 @@ class KernelInstance final : public Resident, public std::enable_shared_from_thi
   [[nodiscard]] std::span<const std::unique_ptr<Mailbox>> mailboxes() const { return mailboxes_; }
   [[nodiscard]] Mailbox& mailbox(std::size_t block) const { return *mailboxes_[block]; }
   [[nodiscard]] std::span<const std::byte> queue_memory() const { return queues_.bytes(); }
+  // Has a pool for each message type that is a ServerCall, and null for any other. It may be empty.
+  [[nodiscard]] std::span<const BorrowedCallPool> call_pools() const { return call_pools_; }
   [[nodiscard]] Counters& counters() { return counters_; }
   [[nodiscard]] const Counters& counters() const { return counters_; }
   [[nodiscard]] Waiter waiter(Wait wait) const { return {wait, pacing_}; }
@@ -97,7 +100,7 @@ class KernelInstance final : public Resident, public std::enable_shared_from_thi
   // one throws.
   void hand_back(FunctionRef<void(const UnhandledView&)> visit);
   [[nodiscard]] bool has_handed_back() const { return has_handed_back_; }
-  // Visits only the work that the features hold.
+  // Visits only the work that the features hold. It also ends every ServerCall to the kernel.
   void hand_back_from_features(FunctionRef<void(const UnhandledView&)> visit);
 
   // ---- Resident ----
@@ -137,6 +140,7 @@ class KernelInstance final : public Resident, public std::enable_shared_from_thi
     return std::ranges::all_of(mailboxes_,
                                [&](const auto& mailbox) { return mailbox->read(field) >= epoch; });
   }
+  void borrow_call_pools();
   void wake(bool may_launch);
   [[nodiscard]] bool is_between_handlers(std::uint64_t epoch);
   [[nodiscard]] bool has_unreported_work(std::uint64_t epoch) const;
@@ -158,6 +162,7 @@ class KernelInstance final : public Resident, public std::enable_shared_from_thi
   Allocation channels_;
   std::shared_ptr<driver::Stream> stream_;
   std::vector<std::unique_ptr<Mailbox>> mailboxes_;
+  std::vector<BorrowedCallPool> call_pools_;
   std::vector<std::unique_ptr<Feature>> features_;
   PeerFeature* peers_ = nullptr;
   EventGate event_gate_{runtime_.residency(), mailboxes_};

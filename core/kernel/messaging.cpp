@@ -2,6 +2,7 @@
 // reply.
 
 #include "core/kernel/kernel_waiter.hpp"
+#include "core/kernel/server_calls.hpp"
 
 namespace perch::detail {
 namespace {
@@ -124,6 +125,17 @@ Status start_call(Target target, std::span<const std::byte> message, KernelWaite
     return mailbox.enqueue_call(message, ticket);
   };
   return enqueue_or_wait(target, waiter, operation, write).status;
+}
+
+Status start_server_call(Target target, std::span<const std::byte> message, Clock::time_point deadline,
+                         KernelWaiter& waiter, Operation operation, Ticket& ticket) {
+  const auto write = [&](Mailbox& mailbox, std::uint32_t block) {
+    ticket.block = block;
+    return enqueue_server_call(*target.instance, mailbox, message, deadline, ticket);
+  };
+  const Status status = enqueue_or_wait(target, waiter, operation, write).status;
+  if (status == Status::Ok && !was_never_queued(ticket)) watch_deadline(deadline);
+  return status;
 }
 
 // core/residency/profiler_replay.hpp says why this is needed.
@@ -254,19 +266,52 @@ Status begin_call(Target target, std::uint32_t type, std::span<const std::byte> 
   return start_call(target, message, waiter, Operation::AsyncCall, ticket);
 }
 
+Status begin_server_call(Target target, std::uint32_t type, std::span<const std::byte> message,
+                         Clock::time_point deadline, Wait wait, Ticket& ticket) {
+  require_not_forked();
+  KernelWaiter waiter(*target.instance, wait);
+  ticket.type = type;
+  return start_server_call(target, message, deadline, waiter, Operation::AsyncCall, ticket);
+}
+
+Progress server_call(Target target, std::uint32_t type, std::span<const std::byte> message, Drain drain,
+                     Wait wait) {
+  require_not_forked();
+  KernelInstance& instance = *target.instance;
+  KernelWaiter waiter(instance, wait);
+  if (!await_activation(instance, waiter)) return {Status::Inactive};
+  Ticket ticket{.type = type};
+  const Status status =
+      start_server_call(target, message, Clock::time_point::max(), waiter, Operation::Call, ticket);
+  if (status != Status::Ok) return {status};
+  waiter.progressed();
+  try {
+    const Progress progress = await_server_call(instance, ticket, drain, waiter, true);
+    if (!is_pending(progress.status)) return progress;
+    abandon_call(instance, ticket);
+    return progress;
+  } catch (...) {
+    abandon_call(instance, ticket);
+    throw;
+  }
+}
+
 Progress finish_call(KernelInstance& instance, const Ticket& ticket, Drain drain, Wait wait) {
   require_not_forked();
   KernelWaiter waiter(instance, wait);
+  if (ticket.pool != nullptr) return await_server_call(instance, ticket, drain, waiter, false);
   return await_completion(instance, ticket, drain, waiter, Operation::AsyncCall);
 }
 
 bool is_complete(const KernelInstance& instance, const Ticket& ticket) {
   require_not_forked();
+  if (ticket.pool != nullptr) return has_result(instance, ticket);
   return instance.mailbox(ticket.block).is_complete(ticket.slot) || instance.has_ended();
 }
 
 void abandon_call(KernelInstance& instance, const Ticket& ticket) noexcept {
   if (is_forked_child) return;
+  if (ticket.pool != nullptr) return abandon_server_call(instance, ticket);
   instance.mailbox(ticket.block).abandon(ticket.slot);
 }
 

@@ -52,4 +52,22 @@ inline void validate_resources(std::string_view kernel, LaunchOptions& options, 
               " bytes, so that it holds the largest accepted type");
 }
 
+// Checks `stream_capacity`, and fills in its default for a handler that streams.
+inline void validate_streams(std::string_view kernel, LaunchOptions& options,
+                             const KernelDescriptor& descriptor) {
+  const Checker check{kernel};
+  if (std::ranges::count(descriptor.call_shapes, wire::CallShape::Kind::Stream, &wire::CallShape::kind) ==
+      0) {
+    if (!options.stream_capacity) return;
+    check.refuse(
+        Status::InvalidArgument,
+        "stream_capacity is set, but the handler accepts no ServerCall whose reply is a ReplyStream");
+  }
+  const std::size_t items = options.stream_capacity.value_or(64);
+  check.range("stream_capacity", items, 1, wire::max_stream_capacity, " items");
+  if (!std::has_single_bit(items))
+    check.refuse(Status::InvalidArgument, "stream_capacity is ", items, ", but must be a power of two");
+  options.stream_capacity = items;
+}
+
 }  // namespace perch::detail

@@ -46,6 +46,8 @@ class Mailbox {
   Progress enqueue(const BatchDesc& batch, std::size_t done, Fill fill);
   // Queues a call, and sets the ticket's message and slot.
   Progress enqueue_call(std::span<const std::byte> message, Ticket& ticket);
+  // Makes the block take from the ring a message that it has not yet read in the doorbell.
+  void withdraw_packet();
   // Hides every later message from the block until this hold is released; see event_gate.hpp.
   void mark_hold();
   // Releases the first `count` holds that were ever marked.

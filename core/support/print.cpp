@@ -29,12 +29,12 @@ std::string length_as_text(std::chrono::nanoseconds length) {
 
 std::string_view to_string(Status status) {
   constexpr std::array names{
-      "Ok",           "InputFull",     "OutputFull",      "NoReply",         "Timeout",      "Inactive",
-      "Terminated",   "HandlerFailed", "MessageTooLarge", "ReplyTooLarge",   "WrongType",    "NoRoute",
-      "TooManySends", "Deadlock",      "Blocked",         "InvalidArgument", "InvalidState", "DuplicateName",
-      "DoesNotFit",   "PastCeiling",   "Unsupported",     "OutOfMemory",     "NoDevice",     "DriverError",
-      "DeviceLost",   "PoolExhausted", "Cancelled"};
-  static_assert(names.size() == static_cast<std::size_t>(Status::Cancelled) + 1);
+      "Ok",           "InputFull",     "OutputFull",      "NoReply",          "Timeout",      "Inactive",
+      "Terminated",   "HandlerFailed", "MessageTooLarge", "ReplyTooLarge",    "WrongType",    "NoRoute",
+      "TooManySends", "Deadlock",      "Blocked",         "InvalidArgument",  "InvalidState", "DuplicateName",
+      "DoesNotFit",   "PastCeiling",   "Unsupported",     "OutOfMemory",      "NoDevice",     "DriverError",
+      "DeviceLost",   "PoolExhausted", "Cancelled",       "DeadlineExceeded", "EndOfStream"};
+  static_assert(names.size() == static_cast<std::size_t>(Status::EndOfStream) + 1);
   return name_in(names, status);
 }
 
@@ -106,6 +106,7 @@ std::ostream& operator<<(std::ostream& out, const LaunchOptions& options) {
     out << ", stall_timeout " << length_as_text(options.stall_timeout);
   if (options.idle_timeout) out << ", idle_timeout " << length_as_text(*options.idle_timeout);
   if (options.wait_policy != WaitPolicy::Adaptive) out << ", wait_policy " << options.wait_policy;
+  if (options.stream_capacity) out << ", stream_capacity " << *options.stream_capacity;
   return out << ", lease " << length_as_text(options.lease) << '}';
 }
 

@@ -9,12 +9,13 @@
 
 #include "perch/detail/abi/completion.hpp"
 #include "perch/future.hpp"
+#include "perch/reply_stream.hpp"
 #include "perch/router.hpp"
 #include "perch/wait_policy.hpp"
 
 namespace perch {
 
-/// One result from a CompletionQueue: the end of a call, or a subscription's message.
+/// One result from a CompletionQueue: the end of a call, an item of a stream, or a subscription's message.
 class Completion {
  public:
   /// The tag that was given to `CompletionQueue::add`.
@@ -26,8 +27,8 @@ class Completion {
   /// Whether its call or subscription has now left the queue, and so gives no further completion.
   [[nodiscard]] bool is_last() const noexcept { return record_.is_last; }
 
-  /// A copy of the reply or message. A span arrives as a `std::vector`. Throws an Error with this status if
-  /// there is no value, and `Status::WrongType` if the value is no `T`.
+  /// A copy of the reply, item or message. A span arrives as a `std::vector`. Throws an Error with this
+  /// status if there is no value, and `Status::WrongType` if the value is no `T`.
   template <class T>
   [[nodiscard]] T value() const {
     return detail::OwnedTraits<T>::own(detail::value_of(record_, detail::type_id<T>));
@@ -107,6 +108,13 @@ class CompletionQueue {
     call.hand_over(
         [&](detail::CompletionSource source) { detail::add(state_.get(), std::move(source), tag); });
   }
+  /// Takes over a stream, which gives a completion for each item. Its last has no value, and its status is
+  /// `Status::EndOfStream` or why the call failed.
+  template <class Item>
+  void add(ReplyStream<Item>&& stream,
+           std::uint64_t tag) const {  // NOLINT(*-rvalue-reference-param-not-moved)
+    add(std::move(stream.call_), tag);
+  }
   /// Shares a subscription, which gives a completion for each message until it is cancelled or its device is
   /// lost. The queue takes a message only when it is asked for one, so a slow reader still holds the
   /// publishers up.
@@ -126,7 +134,7 @@ class CompletionQueue {
   }
 
   /// Cancels everything that has this tag, and returns how many that is. Each still gives its last
-  /// completion, which for a subscription is `Status::Cancelled`. Throws `Status::InvalidState` for a call.
+  /// completion, which for a subscription is `Status::Cancelled`. Throws as `Future::cancel` does.
   std::size_t cancel(std::uint64_t tag) const;  // NOLINT(modernize-use-nodiscard)
 
   ///@{

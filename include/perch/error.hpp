@@ -16,33 +16,35 @@ namespace perch {
 
 /// The result of an operation. Later releases may add values.
 enum class Status : std::uint8_t {
-  Ok,               ///< It succeeded.
-  InputFull,        ///< The kernel has as many unhandled messages as its input queue holds.
-  OutputFull,       ///< As many replies are owed or unread as the output queue holds.
-  NoReply,          ///< No reply is ready yet.
-  Timeout,          ///< The time ran out.
-  Inactive,         ///< The kernel is not active, and no thread activated it.
-  Terminated,       ///< The kernel takes no more messages, and will send no more replies.
-  HandlerFailed,    ///< The handler failed this message with a code of its own.
-  MessageTooLarge,  ///< The message is longer than `max_message_size`.
-  ReplyTooLarge,    ///< A span reply is longer than `max_message_size`, or could be longer than the asker's.
-  WrongType,        ///< The next reply has another type than the one asked for. It stays queued.
-  NoRoute,          ///< The block has no route to that address, or its kernel or topic is gone.
-  TooManySends,     ///< The handler has already sent or spawned as many as it declared.
-  Deadlock,         ///< Kernels wait for room in one another's inboxes.
-  Blocked,          ///< A kernel waits for room that only the host can make, and no thread has made any.
-  InvalidArgument,  ///< An argument is outside its limits.
-  InvalidState,     ///< The object is in no state for this operation.
-  DuplicateName,    ///< A live kernel on this device has that name.
-  DoesNotFit,       ///< The kernel cannot be resident as asked.
-  PastCeiling,      ///< A launch found its live extent past its ceiling, and did not run.
-  Unsupported,      ///< The device lacks the capability.
-  OutOfMemory,      ///< An allocation failed.
-  NoDevice,         ///< There is no GPU, or no driver for it.
-  DriverError,      ///< The vendor's runtime refused a call. The device still works.
-  DeviceLost,       ///< A fault killed the device's context, for the rest of the process.
-  PoolExhausted,    ///< A scheduled kernel has more work waiting than its queue and pool hold.
-  Cancelled,        ///< The host cancelled it.
+  Ok,                ///< It succeeded.
+  InputFull,         ///< The kernel has as many unhandled messages as its input queue holds.
+  OutputFull,        ///< As many replies are owed or unread as the output queue holds.
+  NoReply,           ///< No reply is ready yet.
+  Timeout,           ///< The time ran out.
+  Inactive,          ///< The kernel is not active, and no thread activated it.
+  Terminated,        ///< The kernel takes no more messages, and will send no more replies.
+  HandlerFailed,     ///< The handler failed this message with a code of its own.
+  MessageTooLarge,   ///< The message is longer than `max_message_size`.
+  ReplyTooLarge,     ///< A span reply is longer than `max_message_size`, or could be longer than the asker's.
+  WrongType,         ///< The next reply has another type than the one asked for. It stays queued.
+  NoRoute,           ///< The block has no route to that address, or its kernel or topic is gone.
+  TooManySends,      ///< The handler has already sent or spawned as many as it declared.
+  Deadlock,          ///< Kernels wait for room in one another's inboxes.
+  Blocked,           ///< A kernel waits for room that only the host can make, and no thread has made any.
+  InvalidArgument,   ///< An argument is outside its limits.
+  InvalidState,      ///< The object is in no state for this operation.
+  DuplicateName,     ///< A live kernel on this device has that name.
+  DoesNotFit,        ///< The kernel cannot be resident as asked.
+  PastCeiling,       ///< A launch found its live extent past its ceiling, and did not run.
+  Unsupported,       ///< The device lacks the capability.
+  OutOfMemory,       ///< An allocation failed.
+  NoDevice,          ///< There is no GPU, or no driver for it.
+  DriverError,       ///< The vendor's runtime refused a call. The device still works.
+  DeviceLost,        ///< A fault killed the device's context, for the rest of the process.
+  PoolExhausted,     ///< A scheduled kernel has more work waiting than its queue and pool hold.
+  Cancelled,         ///< The host cancelled it, or dropped its stream.
+  DeadlineExceeded,  ///< The call's deadline passed before the call ended.
+  EndOfStream,       ///< The handler has completed the stream, and the caller has read all its items.
 };
 
 ///@{

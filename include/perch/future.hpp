@@ -17,6 +17,8 @@ namespace perch {
 template <class Handler>
 class Port;
 class CompletionQueue;
+template <class Item>
+class ReplyStream;
 
 namespace detail {
 
@@ -76,10 +78,19 @@ class Future {
   /// Waits for a limited time, after which the status is `Timeout` and the future stays valid.
   Result<Reply> get_for(Timeout timeout) { return finish(detail::Wait::up_to(timeout)); }
 
+  /// Ends the call with `Status::Cancelled`, unless a handler has ended it first. `get` tells which. It does
+  /// not wait for the kernel, and a handler that has not started never runs. Throws `Status::InvalidState`
+  /// unless the handler accepts the message as a ServerCall.
+  void cancel() {
+    detail::require_cancellable(instance(), ticket_);
+    detail::cancel_call(instance(), ticket_);
+  }
+
  private:
   template <class Handler>
   friend class Port;
   friend class CompletionQueue;
+  friend class ReplyStream<Reply>;
   friend class detail::Awaiter<Reply>;
 
   Future(std::shared_ptr<detail::KernelInstance> instance, detail::Ticket ticket)
@@ -107,7 +118,7 @@ class Future {
   Result<Reply> finish(detail::Wait wait) {
     Result<Reply> result = detail::collect<Reply>(
         [&](detail::Drain keep) { return detail::finish_call(instance(), ticket_, keep, wait); });
-    valid_ = detail::is_pending(result.status());
+    valid_ = detail::goes_on_after(ticket_, result.status());
     return result;
   }
 

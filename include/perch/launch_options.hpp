@@ -28,7 +28,8 @@ struct LaunchOptions {
   std::size_t block_size = 256;  ///< Threads in a block.
   /// Messages that a block can have accepted and not yet handled: 1 to 2²⁰.
   std::size_t input_queue_capacity = 1024;
-  /// Replies that a block can have pending or unread: 1 to 2²⁰. As many calls can be outstanding besides.
+  /// Replies that a block can have pending or unread: 1 to 2²⁰. As many calls can be outstanding besides,
+  /// and in the whole kernel as many of each ServerCall type.
   std::size_t output_queue_capacity = 1024;
   std::size_t shared_memory_size = 0;  ///< Bytes for the handler's own use, in each block.
   bool auto_activate = true;           ///< Whether the kernel starts without a call to `activate`.
@@ -59,6 +60,9 @@ struct LaunchOptions {
   /// 500 µs.
   std::optional<std::chrono::nanoseconds> idle_timeout{};
   WaitPolicy wait_policy = WaitPolicy::Adaptive;  ///< How a host thread waits for this kernel.
+  /// Items that each ReplyStream can have unread: a power of two, up to 65,536. Unset is 64. It is for a
+  /// handler that streams a reply, and no other.
+  std::optional<std::size_t> stream_capacity{};
 
   ///@{
   /// The defaults, with one block or `blocks` of them, each of `threads` threads.
@@ -131,6 +135,9 @@ struct LaunchOptions {
   }
   [[nodiscard]] constexpr LaunchOptions with_wait_policy(WaitPolicy value) const {
     return detail::with(*this, &LaunchOptions::wait_policy, value);
+  }
+  [[nodiscard]] constexpr LaunchOptions with_stream_capacity(std::size_t items) const {
+    return detail::with(*this, &LaunchOptions::stream_capacity, std::optional(items));
   }
   ///@}
 

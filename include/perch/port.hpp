@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "perch/future.hpp"
+#include "perch/reply_stream.hpp"
 
 namespace perch {
 
@@ -23,6 +24,9 @@ struct K2kHandle;
 
 template <class Range>
 concept Indexable = std::ranges::random_access_range<const Range> && std::ranges::sized_range<const Range>;
+
+template <class Reply>
+using CallInFlight = std::conditional_t<ItemOf<Reply>::is_stream, Reply, Future<Reply>>;
 }  // namespace detail
 
 /// The messaging half of a kernel's handle, for all of its blocks or, from `Kernel::block`, for one. It is
@@ -39,11 +43,16 @@ class Port {
 
   template <class Message>
   static constexpr std::uint32_t type_of = Traits::template index_of<Message>();
+  template <class Message>
+  using Accepted = typename Traits::template Message<type_of<Message>>;
+  template <class Message>
+  static constexpr bool is_server_call = detail::is_server_call<Accepted<Message>>;
 
  public:
-  /// The reply to a message of this type. A span arrives as a `std::vector`.
+  /// The reply to a message of this type. A span arrives as a `std::vector`. For a ServerCall it is the
+  /// one that that declares.
   template <class Message>
-  using ReplyTo = detail::Owned<typename Traits::template Reply<type_of<Message>>>;
+  using ReplyTo = typename detail::AnswerTo<Handler, Accepted<Message>>::type;
   /// The handler's one reply type, or a `std::variant` if it has several.
   using Reply = typename Traits::AnyReply;
 
@@ -192,18 +201,40 @@ class Port {
   ///@{
   /// Sends a message whose reply goes only to the Future, and returns as soon as it is queued. Unlike `call`,
   /// it does not wait for the kernel to be active. If no room comes in time, the status is `InputFull`, or
-  /// `OutputFull` if `output_queue_capacity` calls are outstanding.
+  /// `OutputFull` if `output_queue_capacity` calls are outstanding. If the reply is a ReplyStream, they give
+  /// that in place of a Future.
   template <class Message>
-  [[nodiscard]] Future<ReplyTo<Message>> call_async(const Message& message) const {
+  [[nodiscard]] detail::CallInFlight<ReplyTo<Message>> call_async(const Message& message) const {
     return detail::value_or_throw(instance(), start_call(message, Wait::untimed()), batch_of(message));
   }
   template <class Message>
-  Result<Future<ReplyTo<Message>>> call_async_for(const Message& message, Timeout timeout) const {
+  Result<detail::CallInFlight<ReplyTo<Message>>> call_async_for(const Message& message,
+                                                                Timeout timeout) const {
     return start_call(message, Wait::up_to(timeout));
   }
   template <class Message>
-  Result<Future<ReplyTo<Message>>> try_call_async(const Message& message) const {
+  Result<detail::CallInFlight<ReplyTo<Message>>> try_call_async(const Message& message) const {
     return start_call(message, Wait::never());
+  }
+  ///@}
+
+  ///@{
+  /// Starts a ServerCall that ends with `Status::DeadlineExceeded` unless it has ended by `deadline`. If that
+  /// passes before the call is queued, the result is a call that has ended so.
+  template <class Message>
+  [[nodiscard]] detail::CallInFlight<ReplyTo<Message>> call_async(
+      const Message& message, std::chrono::steady_clock::time_point deadline) const {
+    return detail::value_or_throw(instance(), start_call(message, deadline, Wait::untimed()));
+  }
+  template <class Message>
+  Result<detail::CallInFlight<ReplyTo<Message>>> call_async_for(
+      const Message& message, std::chrono::steady_clock::time_point deadline, Timeout timeout) const {
+    return start_call(message, deadline, Wait::up_to(timeout));
+  }
+  template <class Message>
+  Result<detail::CallInFlight<ReplyTo<Message>>> try_call_async(
+      const Message& message, std::chrono::steady_clock::time_point deadline) const {
+    return start_call(message, deadline, Wait::never());
   }
   ///@}
 
@@ -255,6 +286,7 @@ class Port {
 
   template <class Message>
   [[nodiscard]] Status send_one(const Message& message, Wait wait) const {
+    static_assert(!is_server_call<Message>, "perch: a ServerCall needs call or call_async, not send");
     const auto fill = [&](detail::Slots<std::byte> slots, std::size_t) {
       const std::span<const std::byte> bytes = bytes_of(message);
       if (!bytes.empty()) std::memcpy(slots.first, bytes.data(), bytes.size());
@@ -265,6 +297,7 @@ class Port {
   template <class Batch>
   Progress send_each(const Batch& batch, Wait wait) const {
     using Message = std::ranges::range_value_t<Batch>;
+    static_assert(!is_server_call<Message>, "perch: a ServerCall needs call or call_async, not send");
     static_assert(!Traits::signatures[type_of<Message>].message.is_span,
                   "perch: a batch holds messages of fixed size; send spans one by one");
     const auto fill = [&](detail::Slots<std::byte> slots, std::size_t done) {
@@ -345,18 +378,49 @@ class Port {
 
   template <class Message>
   Result<ReplyTo<Message>> call_and_wait(const Message& message, Wait wait) const {
+    static_assert(!detail::ItemOf<ReplyTo<Message>>::is_stream,
+                  "perch: a call whose reply is a ReplyStream needs call_async");
     return detail::collect<ReplyTo<Message>>([&](detail::Drain keep) {
-      return detail::call(target(), type_of<Message>, bytes_of(message), keep, wait);
+      if constexpr (is_server_call<Message>) {
+        const Accepted<Message> whole{{}, message};
+        return detail::server_call(target(), type_of<Message>, std::as_bytes(std::span(&whole, 1)), keep,
+                                   wait);
+      } else {
+        return detail::call(target(), type_of<Message>, bytes_of(message), keep, wait);
+      }
     });
   }
 
   template <class Message>
-  Result<Future<ReplyTo<Message>>> start_call(const Message& message, Wait wait) const {
-    using Started = Future<ReplyTo<Message>>;
+  Result<detail::CallInFlight<ReplyTo<Message>>> start_call(const Message& message, Wait wait) const {
+    if constexpr (is_server_call<Message>) {
+      return start_call(message, std::chrono::steady_clock::time_point::max(), wait);
+    } else {
+      detail::Ticket ticket{};
+      const Status status = detail::begin_call(target(), type_of<Message>, bytes_of(message), wait, ticket);
+      return in_flight<Message>(status, ticket);
+    }
+  }
+
+  template <class Message>
+  Result<detail::CallInFlight<ReplyTo<Message>>> start_call(const Message& message,
+                                                            std::chrono::steady_clock::time_point deadline,
+                                                            Wait wait) const {
+    static_assert(is_server_call<Message>,
+                  "perch: only a message that is accepted as a ServerCall can have a deadline");
+    const Accepted<Message> whole{{}, message};
     detail::Ticket ticket{};
-    const Status status = detail::begin_call(target(), type_of<Message>, bytes_of(message), wait, ticket);
-    if (status != Status::Ok) return detail::result_of<Started>({status}, std::nullopt);
-    return detail::result_of<Started>({}, Started(detail::share(instance()), ticket));
+    const Status status = detail::begin_server_call(
+        target(), type_of<Message>, std::as_bytes(std::span(&whole, 1)), deadline, wait, ticket);
+    return in_flight<Message>(status, ticket);
+  }
+
+  template <class Message>
+  Result<detail::CallInFlight<ReplyTo<Message>>> in_flight(Status status,
+                                                           const detail::Ticket& ticket) const {
+    using Call = detail::CallInFlight<ReplyTo<Message>>;
+    if (status != Status::Ok) return detail::result_of<Call>({status}, std::nullopt);
+    return detail::result_of<Call>({}, Call(detail::share(instance()), ticket));
   }
 
   detail::Target target_;

@@ -148,6 +148,8 @@ class Context : public detail::ContextBase<Handler> {
   /// A `forward` still sends its message, and the failure is still counted. If this call comes first, in the
   /// leader or before a `sync`, the caller gets `code`. If the `forward` does, it gets the other kernel's
   /// reply.
+  ///
+  /// For a ServerCall this also does what `Responder::fail` does, so its caller gets the first code.
   PERCH_DEVICE void fail(std::uint32_t code) const {
     invocation_.fail(Outcome::make(Outcome::Kind::Failed, code));
   }

@@ -4,6 +4,7 @@
 #include <span>
 #include <typeinfo>
 
+#include "perch/detail/abi/call_handle.hpp"
 #include "perch/detail/abi/entry.hpp"
 #include "perch/handler.hpp"
 
@@ -46,6 +47,7 @@ struct KernelDescriptor {
   std::uint32_t entry_bytes = 0;  // The size of a work queue's entry, or zero without the scheduler.
   std::uint32_t max_spawns = 0;
   bool tracks_spawn_status = false;  // Whether Perch can tell that the handler has read a refusal.
+  std::span<const wire::CallShape> call_shapes{};  // This is empty if the handler accepts no ServerCall.
 };
 
 }  // namespace perch::detail

@@ -10,6 +10,7 @@
 
 namespace perch::detail {
 
+class CallPool;
 class KernelInstance;
 
 // How long an operation waits.
@@ -70,11 +71,22 @@ struct Ticket {
   std::uint32_t block = 0;
   std::uint32_t slot = 0;
   std::uint32_t type = 0;
+  bool is_stream = false;
+  CallPool* pool = nullptr;  // For a ServerCall, the slot is one of this pool's.
 };
 
 Status begin_call(Target target, std::uint32_t type, std::span<const std::byte> message, Wait wait,
                   Ticket& ticket);
-// Frees the completion slot, unless the status that it returns `is_pending`.
+// These two are for a ServerCall, whose bytes are the message. The library fills in its responder.
+Status begin_server_call(Target target, std::uint32_t type, std::span<const std::byte> message,
+                         std::chrono::steady_clock::time_point deadline, Wait wait, Ticket& ticket);
+Progress server_call(Target target, std::uint32_t type, std::span<const std::byte> message, Drain drain,
+                     Wait wait);
+// The first throws unless the ticket is for a ServerCall, and the second needs it to be.
+void require_cancellable(const KernelInstance& instance, const Ticket& ticket);
+void cancel_call(KernelInstance& instance, const Ticket& ticket);
+
+// Frees the slot, unless the call `goes_on_after` the status that this returns.
 Progress finish_call(KernelInstance& instance, const Ticket& ticket, Drain drain, Wait wait);
 [[nodiscard]] bool is_complete(const KernelInstance& instance, const Ticket& ticket);
 void abandon_call(KernelInstance& instance, const Ticket& ticket) noexcept;
@@ -83,6 +95,10 @@ void abandon_call(KernelInstance& instance, const Ticket& ticket) noexcept;
 constexpr bool is_pending(Status status) {
   return status == Status::NoReply || status == Status::Timeout || status == Status::Inactive ||
          status == Status::Deadlock || status == Status::Blocked;
+}
+
+constexpr bool goes_on_after(const Ticket& ticket, Status status) {
+  return is_pending(status) || (ticket.is_stream && status == Status::Ok);
 }
 
 // Throws the Error for a status, with a message that names the kernel and its limits.

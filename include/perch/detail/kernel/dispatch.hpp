@@ -1,6 +1,8 @@
 // Calls the handler's overload for one staged message, and puts its result where the reply belongs.
 #pragma once
 
+#include <functional>
+
 #include "perch/detail/kernel/block.hpp"
 #include "perch/detail/kernel/invocation.hpp"
 
@@ -68,6 +70,10 @@ class Dispatcher {
         view<Message>(stage.messages + std::size_t{index} * block_.queue.message_stride(), header);
     StateOf<Handler>& state = block_.state();
 
+    if constexpr (is_server_call<Message>) {
+      if (!may_start(context, message.responder.detail_handle(), sends.is_packet)) return;
+      context.invocation_.server_call = message.responder.detail_handle();
+    }
     if constexpr (std::is_void_v<Reply>) {
       state(context, message);
     } else if constexpr (returns_span) {
@@ -85,6 +91,26 @@ class Dispatcher {
       if (has_own_slot)
         record<scope>(stage.outcomes[index], wire::Outcome::make(wire::Outcome::Kind::Replied, sizeof reply));
     }
+  }
+
+  // The leader decides for its group whether the caller of a ServerCall still waits. The host withdraws the
+  // doorbell's packet before it cancels a call, so the read that found a packet has answered that already.
+  [[nodiscard]] PERCH_DEVICE bool may_start(const Context<Handler>& context, const wire::CallHandle& call,
+                                            bool is_packet) const {
+    bool is_live = false;
+    if (context.is_leader()) {
+      const CallWriter<void> writer(call);
+      is_live = (is_packet && !call.has_deadline) || writer.status() == Status::Ok;
+      if (HasK2k<Handler> && is_live) writer.set_holder(block_.params.k2k.generation);
+    }
+    if constexpr (scope == Scope::Grid)
+      return context.grid_reduce(is_live ? 1U : 0U, std::bit_or<>()) != 0;
+    else if constexpr (scope == Scope::Block)
+      return context.block_any(is_live);
+    else if constexpr (scope == Scope::Warp)
+      return context.warp_any(is_live);
+    else
+      return is_live;
   }
 
   template <class Message>

@@ -119,6 +119,7 @@ class InlineExecutor {
       sends = send_counters_.next(header.is_call() ? block_.queue.token_of(header) : wire::ReplyToken());
       sends.can_be_forwarded = header.reply_mode() != wire::ReplyMode::OutputRing;
     }
+    if constexpr (TakesServerCalls<Handler>) sends.is_packet = is_packet;
     if constexpr (scope == Scope::Grid)
       broadcast().lead(stage, index, is_packet, sends);
     else

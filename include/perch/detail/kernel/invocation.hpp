@@ -1,6 +1,7 @@
 // The state behind a Context: what one call of a handler needs to fail, send and spawn.
 #pragma once
 
+#include "perch/detail/kernel/host/call_writer.hpp"
 #include "perch/detail/kernel/k2k/link_writer.hpp"
 #include "perch/detail/kernel/k2k/send_state.hpp"
 #include "perch/detail/kernel/sched/deques.hpp"
@@ -35,6 +36,7 @@ struct Invocation {
 
   PERCH_DEVICE void fail(wire::Outcome failure) {
     record<scope>(*outcome, failure);
+    end_server_call(failure);
     if constexpr (HasK2k<Handler>) count_once(failure);
     // A message-only cluster's barrier does not release this; see grid/broadcast.hpp.
     if constexpr (is_grid && ordering_of<Handler>() == Ordering::MessageOnly)
@@ -85,6 +87,7 @@ struct Invocation {
     sends.can_be_forwarded = false;
     if (status != Status::Ok) {
       record<scope>(*outcome, wire::Outcome::refusal(status));
+      end_server_call(wire::Outcome::refusal(status));
       if (has_passed_token) count_once(wire::Outcome::refusal(status));
     } else if (sends.token.is_owed()) {
       // This outcome is greater than any other, so a plain store has the same effect as `record`.
@@ -98,11 +101,17 @@ struct Invocation {
     if (!is_grid && sends.quota.mark_failed()) count_failure(failure, *checkpoint);
   }
 
+  PERCH_DEVICE void end_server_call([[maybe_unused]] wire::Outcome failure) const {
+    if constexpr (TakesServerCalls<Handler>) CallWriter<void>(server_call).end(failure);
+  }
+
   wire::Outcome* outcome = nullptr;
   wire::BlockCheckpoint* checkpoint = nullptr;
   std::span<std::byte> reply_slot;
   SendState<scope> sends;
   bool has_passed_token = false;
+  // This is empty unless the message is a ServerCall.
+  std::conditional_t<TakesServerCalls<Handler>, wire::CallHandle, Nothing> server_call{};
 };
 
 // The running of a work item, in one thread. The Worker collects the results after the handler has returned.

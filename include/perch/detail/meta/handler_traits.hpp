@@ -87,6 +87,27 @@ constexpr std::uint32_t number_in(Messages<Types...> /*accepts*/) {
   return ((std::same_as<T, Types> || (++number, false)) || ...) ? number : wire::max_types;
 }
 
+template <class Accepts>
+inline constexpr bool lists_server_call = false;
+template <class... Types>
+inline constexpr bool lists_server_call<Messages<Types...>> = (is_server_call<Types> || ...);
+
+template <class Handler>
+concept TakesServerCalls = lists_server_call<typename Handler::Accepts>;
+
+// What the host gets for a message: the handler's result, or what a ServerCall declares.
+template <class Handler, class Message>
+struct AnswerTo : std::type_identity<Owned<typename ReplyTo<Handler, Message>::type>> {};
+template <class Handler, class Message, class Reply>
+struct AnswerTo<Handler, ServerCall<Message, Reply>> : std::type_identity<Reply> {};
+
+// Whether the host's message for a ServerCall stands for no other accepted type.
+template <class T, class... Types>
+inline constexpr bool is_unambiguous = true;
+template <class Message, class Reply, class... Types>
+inline constexpr bool is_unambiguous<ServerCall<Message, Reply>, Types...> =
+    (0 + ... + (sends_as<Message, Types> ? 1 : 0)) == 1;
+
 // A set of message types is a mask with a bit for each. This is hidden, because two modules may have
 // different handlers of the same name.
 template <class Handler, class Accepts = typename AcceptsOf<Handler>::type>
@@ -104,6 +125,10 @@ struct [[gnu::visibility("hidden")]] HandlerTraits<Handler, Messages<Types...>> 
   static_assert((Handles<Handler, Types> && ...),
                 "perch: each accepted type needs an operator()(perch::Context<Handler>&, const Type&), which "
                 "must be const at thread and warp scope");
+  static_assert(((!is_server_call<Types> || std::is_void_v<typename ReplyTo<Handler, Types>::type>) && ...),
+                "perch: the handler of a ServerCall returns void, and answers through the responder");
+  static_assert((is_unambiguous<Types, Types...> && ...),
+                "perch: no other accepted type, or ServerCall, has the same message as a ServerCall");
 
   template <std::size_t Index>
   using Message = std::tuple_element_t<Index, std::tuple<Types...>>;
@@ -122,6 +147,7 @@ struct [[gnu::visibility("hidden")]] HandlerTraits<Handler, Messages<Types...>> 
       Signature{MessageTraits<Types>::info, MessageTraits<typename ReplyTo<Handler, Types>::type>::info}...};
   static constexpr std::array<TypeIds, count> type_ids{
       TypeIds{&type_id<Types>, &type_id<typename ReplyTo<Handler, Types>::type>}...};
+  static constexpr std::array<wire::CallShape, count> call_shapes{call_shape_of<Types>...};
   static constexpr bool has_k2k = HasK2k<Handler>;
   static constexpr std::uint32_t max_sends = greatest(sends_of<Handler, Types>()...);
 
@@ -178,6 +204,7 @@ KernelDescriptor descriptor_of() {
                               Traits::type_ids,
                               Traits::has_k2k,
                               Traits::max_sends};
+  if constexpr (TakesServerCalls<Handler>) descriptor.call_shapes = Traits::call_shapes;
   if constexpr (Scheduled<Handler>) {
     static_assert(max_spawns_of<Handler>() <= wire::max_spawns,
                   "perch: max_spawns is at most 16; spawn a range");

@@ -10,6 +10,7 @@
 #include "perch/detail/abi/limits.hpp"
 #include "perch/detail/meta/type_name.hpp"
 #include "perch/error.hpp"
+#include "perch/server_call.hpp"
 
 namespace perch::detail {
 
@@ -68,9 +69,12 @@ struct OwnedTraits : MessageTraits<T> {};
 template <class T>
 struct OwnedTraits<std::vector<T>> : MessageTraits<std::span<const T>> {};
 
-// Whether an argument of `send` is a message of this type. Any contiguous range of T is a span of T.
+// Whether an argument of `send` is a message of this type. Any contiguous range of T is a span of T. Only
+// the library makes a ServerCall, from the caller's message.
 template <class Argument, class Message>
 inline constexpr bool sends_as = std::same_as<Argument, Message>;
+template <class Argument, class Message, class Reply>
+inline constexpr bool sends_as<Argument, ServerCall<Message, Reply>> = std::same_as<Argument, Message>;
 template <std::ranges::contiguous_range Argument, class T>
 inline constexpr bool sends_as<Argument, std::span<const T>> =
     std::same_as<std::ranges::range_value_t<Argument>, T>;

@@ -12,6 +12,7 @@ struct SendState {
   SendQuota<Who> quota{};
   wire::ReplyToken token{};      // Whoever waits for this message's reply.
   bool can_be_forwarded = true;  // This is false if the reply goes to the output ring.
+  bool is_packet = false;        // The message is the doorbell's packet. Only a ServerCall needs to know.
   TypeInfo reply{};              // The type of the reply that is expected.
   PreparedForward* prepared = nullptr;
   // At grid scope, `forward` stores its outcome here, and not in the outcome that all blocks share.
