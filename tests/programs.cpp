@@ -213,6 +213,27 @@ TEST(Lstm, ReportsBadArguments) {
   expect_complaint("./perch-example-lstm --seed ''", "--seed: '' is not a whole number");
 }
 
+TEST(Serve, EndsEveryRequestAndAgreesWithTheCpu) {
+  const Outcome outcome = run("./perch-example-serve --requests 21 --in-flight 20");
+  ASSERT_EQ(outcome.code, 0) << outcome.err;
+  std::istringstream lines(outcome.out);
+  int ended = 0;
+  for (const std::string_view way : {"completed", "cancelled", "late"}) {
+    std::string name;
+    int count = 0;
+    lines >> name >> count;
+    EXPECT_EQ(name, way);
+    ended += count;
+  }
+  EXPECT_EQ(ended, 21);
+  EXPECT_NE(outcome.out.find("between tokens: p50 "), std::string::npos);
+}
+
+TEST(Serve, ReportsBadArguments) {
+  expect_complaint("./perch-example-serve --requests 0", "--requests");
+  expect_complaint("./perch-example-serve --in-flight 129", "--in-flight");
+}
+
 TEST(Uts, CountsTheSmallTreeUnderEveryStrategy) {
   for (const char* strategy :
        {"Static", "RoundRobin", "Priority", "WorkStealing", "work_sharing", "hybrid"}) {
