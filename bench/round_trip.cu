@@ -1,5 +1,6 @@
 // The rows round_trip, round_trip_bare and round_trip_p99 measure the time from the start of a call until the
-// host has the reply. The rows call_256, call_1k and call_4k do the same for spans.
+// host has the reply. The rows call_256, call_1k and call_4k do the same for spans, and
+// round_trip_traced compares a traced kernel with an untraced one.
 #include <array>
 #include <cstdint>
 #include <deque>
@@ -35,6 +36,16 @@ struct Increment {
   static constexpr perch::Ordering ordering = Order;
 
   PERCH_DEVICE Payload operator()(perch::Context<Increment>& /*ctx*/, Payload payload) const {
+    ++payload.words[0];
+    return payload;
+  }
+};
+
+struct TracedIncrement {
+  using Accepts = perch::Messages<Payload>;
+  PERCH_TRAITS(perch::Tracing::On);
+
+  PERCH_DEVICE Payload operator()(perch::Context<TracedIncrement>& /*ctx*/, Payload payload) const {
     ++payload.words[0];
     return payload;
   }
@@ -122,6 +133,24 @@ bench::Figures round_trip() {
   return bench::with_percentiles(samples.at(0.5), samples);
 }
 
+bench::Figures round_trip_traced() {
+  using Untraced = Increment<perch::Ordering::ReleaseAcquire>;
+  constexpr std::size_t locations = 16;
+  constexpr perch::LaunchOptions inactive = perch::LaunchOptions{}.without_auto_activate();
+  std::vector<perch::Kernel<TracedIncrement>> traced;
+  std::vector<perch::Kernel<Untraced>> untraced;
+  for (std::size_t at = 0; at < locations; ++at) {
+    traced.push_back(perch::Device().spawn("traced " + std::to_string(at), TracedIncrement{}, inactive));
+    untraced.push_back(perch::Device().spawn("untraced " + std::to_string(at), Untraced{}, inactive));
+  }
+  std::size_t round = 0;
+  const bench::Comparison samples = bench::interleave(
+      3s, [&](Samples& into) { time_perch<Paced>(traced[++round % locations], into); },
+      [&](Samples& into) { time_perch<Paced>(untraced[round % locations], into); });
+  bench::require(traced[1].trace_metrics().waiting.count > 0, "a traced kernel has recorded nothing");
+  return samples.at(0.5);
+}
+
 bench::Figures round_trip_p99() {
   const auto kernel = perch::Device().spawn("increment", Increment<perch::Ordering::ReleaseAcquire>{});
   Baseline relaunch;
@@ -175,6 +204,7 @@ const bool registered =
     bench::add_row("round_trip", "us", bench::at_most(1.55), round_trip<perch::Ordering::ReleaseAcquire>) &&
     bench::add_row("round_trip_bare", "us", bench::at_most(1.2), round_trip<perch::Ordering::MessageOnly>) &&
     bench::add_row("round_trip_p99", "us", bench::at_most(0.75), round_trip_p99) &&
+    bench::add_row("round_trip_traced", "us", bench::at_most(1.1), round_trip_traced) &&
     bench::add_row("call_256", "us", bench::at_most(0.68), call_with_span<256>) &&
     bench::add_row("call_1k", "us", bench::at_most(0.72), call_with_span<1024>) &&
     bench::add_row("call_4k", "us", bench::at_most(0.85), call_with_span<4096>);

@@ -15,6 +15,9 @@ install_library(perch perch)
 if(TARGET perch-mpi)
   install_library(perch-mpi mpi)
 endif()
+if(TARGET perch-chrome-trace)
+  install_library(perch-chrome-trace chrome_trace)
+endif()
 
 # An application of the hip-nvidia backend needs only the CUDA backend's headers and toolchain.
 string(REPLACE hip-nvidia cuda kernel_backend ${PERCH_BACKEND})

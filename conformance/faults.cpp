@@ -82,6 +82,34 @@ CASE(Faults, AreFoundLongBeforeALeaseEnds, "FLT-1") {
   in_own_process([] { expect_a_fault_to_wake_every_waiter(small_options.with_lease(1h)); });
 }
 
+CASE(Faults, ATrapIsNamedAndLeavesOnlyItsOwnMessageInDoubt, "FLT-4") {
+  in_own_process([] {
+    const auto away = spawn_sequencer(small_options.without_auto_activate(), "away");
+    away.send(1U);
+    const auto kernel = perch::Device().spawn("trapping", TrapOn13{},
+                                              small_options.with_grid_size(2).without_auto_activate());
+    kernel.send_to(1, 7U);
+    std::vector<perch::Future<std::uint32_t>> calls;
+    for (std::uint32_t value = 8; value < 28; ++value) calls.push_back(kernel.block(1).call_async(value));
+    kernel.activate();
+
+    EXPECT_TRUE(refuses(Status::DeviceLost,
+                        {"kernel 'trapping' trapped in block 1 on its message 6 from the host"},
+                        [&] { return calls[5].get(); }));
+    EXPECT_EQ(kernel.receive(), 7U);
+    for (std::uint32_t at = 0; at < 5; ++at) EXPECT_EQ(calls[at].get(), 8 + at);
+    const auto unhandled = kernel.terminate();
+    ASSERT_EQ(unhandled.size(), 15U);
+    for (const auto& each : unhandled) {
+      EXPECT_EQ(each.in_doubt, each.message == 13);
+      EXPECT_EQ(each.has_trapped, each.message == 13);
+    }
+    EXPECT_EQ(away.receive_for(long_timeout).status(), Status::DeviceLost);
+    EXPECT_TRUE(refuses(Status::DeviceLost, {"'trapping' trapped"}, [&] { away.send(1U); }));
+    EXPECT_FALSE(away.terminate().at(0).in_doubt);
+  });
+}
+
 CASE(Faults, ReachAKernelThatIsNotResident, "FLT-1") {
   in_own_process([] {
     const auto kernel = spawn_sequencer(small_options.without_auto_activate());

@@ -229,9 +229,24 @@ TEST(Serve, EndsEveryRequestAndAgreesWithTheCpu) {
   EXPECT_NE(outcome.out.find("between tokens: p50 "), std::string::npos);
 }
 
+TEST(Serve, WritesATraceWithAnArrowToEachStep) {
+  const Outcome outcome = run("./perch-example-serve --requests 2 --trace $T/trace >&2 && cat $T/trace");
+  ASSERT_EQ(outcome.code, 0) << outcome.err;
+  EXPECT_NE(outcome.err.find("handlers take: p50 "), std::string::npos);
+  const auto events = nlohmann::json::parse(outcome.out).at("traceEvents");
+  const auto count = [&](const char* field, const char* value) {
+    return std::count_if(events.begin(), events.end(),
+                         [&](const auto& event) { return event.at(field) == value; });
+  };
+  EXPECT_GE(count("name", "serve::Step"), 4);
+  EXPECT_EQ(count("ph", "s"), count("name", "serve::Step"));
+  EXPECT_EQ(count("ph", "f"), count("name", "serve::Step"));
+}
+
 TEST(Serve, ReportsBadArguments) {
   expect_complaint("./perch-example-serve --requests 0", "--requests");
   expect_complaint("./perch-example-serve --in-flight 129", "--in-flight");
+  expect_complaint("./perch-example-serve --trace $T", "could not be written");
 }
 
 TEST(Uts, CountsTheSmallTreeUnderEveryStrategy) {

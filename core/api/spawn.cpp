@@ -22,22 +22,30 @@ struct SpawnPlan {
   wire::K2kParams k2k{};
 };
 
+std::size_t shared_bytes_for_trace(const KernelDescriptor& descriptor) {
+  if (descriptor.clock_probe == nullptr) return 0;
+  const std::size_t pollers = descriptor.has_k2k ? wire::max_pollers_at_thread_scope : 0;
+  return sizeof(wire::TraceShared) + pollers * sizeof(wire::MessageOrigin);
+}
+
 // Validates everything except that the grid fits the device, and lays out the kernel's memory.
 SpawnPlan plan_spawn(Runtime& runtime, std::string_view name, const KernelDescriptor& descriptor,
                      const LaunchOptions& given) {
   const driver::Properties& device = runtime.properties();
   const EntryLimits entry = runtime.load(*descriptor.entry);
   SpawnPlan plan{{given}};
-  auto& [options, queue, shared, max_blocks, channels] = plan.kernel;
+  auto& [options, queue, shared, max_blocks, channels, trace_shared] = plan.kernel;
   options.cooperative |= descriptor.scope == Scope::Grid;
   validate_grid(name, options, device.limits, entry);
   validate_k2k(name, options, descriptor);
   validate_scheduler(name, options, descriptor, device.info.warp_size);
   validate_resources(name, options, sizes_of(descriptor), device.limits);
-  validate_streams(name, options, descriptor);
+  validate_rings(name, options, descriptor);
   if (options.cooperative) require_cooperative(name, device.capabilities);
 
-  const std::size_t available = device.limits.max_shared_memory_per_block - entry.static_shared_bytes;
+  const std::size_t trace_bytes = shared_bytes_for_trace(descriptor);
+  const std::size_t available =
+      device.limits.max_shared_memory_per_block - entry.static_shared_bytes - trace_bytes;
   queue = lay_out_queues(sizes_of(descriptor), options, may_extend_packets(descriptor, options, available));
   FeatureBytes features;
   if (descriptor.has_k2k) {
@@ -50,6 +58,10 @@ SpawnPlan plan_spawn(Runtime& runtime, std::string_view name, const KernelDescri
   if (options.scheduler.is_enabled()) features.work_queue = shared_bytes_for_scheduler(descriptor, options);
   shared = lay_out_shared(name, descriptor, options, queue, available, features);
   if (descriptor.has_k2k) plan.k2k = lay_out_k2k(descriptor, options, plan.ring, shared, available);
+  if (trace_bytes > 0) {
+    trace_shared = wire::round_up(shared.bytes, wire::max_alignment);
+    shared.bytes = narrow(trace_shared + trace_bytes);
+  }
   max_blocks = runtime.max_blocks(*descriptor.entry, plan.kernel.config());
   return plan;
 }

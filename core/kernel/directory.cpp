@@ -25,12 +25,18 @@ void detail::add_to_directory(const std::shared_ptr<KernelInstance>& kernel) {
   directory.kernels.push_back(kernel);
 }
 
+std::vector<std::shared_ptr<detail::KernelInstance>> detail::kernels_of(const Runtime& runtime) {
+  std::vector<std::shared_ptr<KernelInstance>> kernels;
+  for (const auto& each : no_destructor<Directory>().all()) {
+    if (std::shared_ptr<KernelInstance> kernel = each.lock(); kernel && &kernel->runtime() == &runtime)
+      kernels.push_back(std::move(kernel));
+  }
+  return kernels;
+}
+
 std::vector<KernelInfo> Device::kernels() const {
-  const detail::Runtime& own = runtime();
   std::vector<KernelInfo> listed;
-  for (const auto& each : detail::no_destructor<Directory>().all()) {
-    const std::shared_ptr<detail::KernelInstance> kernel = each.lock();
-    if (!kernel || &kernel->runtime() != &own) continue;
+  for (const auto& kernel : detail::kernels_of(runtime())) {
     if (const KernelState state = kernel->state(); state != KernelState::Terminated)
       listed.push_back({kernel->name(), state, kernel->options(), detail::metrics_of(*kernel)});
   }

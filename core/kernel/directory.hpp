@@ -6,5 +6,7 @@
 namespace perch::detail {
 
 void add_to_directory(const std::shared_ptr<KernelInstance>& kernel);
+// Returns the kernels of a device that have not been destroyed, oldest first.
+[[nodiscard]] std::vector<std::shared_ptr<KernelInstance>> kernels_of(const Runtime& runtime);
 
 }  // namespace perch::detail

@@ -49,6 +49,7 @@ KernelInstance::KernelInstance(Runtime& runtime, std::string_view name, const Ke
                   " and max_message_size ", queue.max_span_bytes, "; lower one of those");
   });
   borrow_call_pools();
+  if (descriptor.clock_probe != nullptr) start_tracing();
   checkpoints_ = Allocation(runtime, MemoryKind::Device, blocks, stride);
   if (descriptor.scope == Scope::Grid)
     workspace_ =
@@ -90,6 +91,21 @@ void KernelInstance::borrow_call_pools() {
   }
 }
 
+void KernelInstance::start_tracing() {
+  const std::size_t capacity = options().trace_capacity.value_or(1);
+  const auto allocate = [&] {
+    trace_recorder_ = std::make_unique<TraceRecorder>(runtime_, descriptor_.clock_probe, mailboxes_.size(),
+                                                      capacity, layout_.trace_shared);
+  };
+  allocate_or_explain(allocate, [&] {
+    return concat("kernel '", name_, "': its trace needs ",
+                  mailboxes_.size() * capacity * sizeof(wire::TraceSlot),
+                  " bytes of pinned host memory, with grid_size ", options().grid_size,
+                  " and trace_capacity ", capacity, "; lower one of those");
+  });
+  for (const auto& mailbox : mailboxes_) mailbox->keep_send_times(capacity + options().input_queue_capacity);
+}
+
 int KernelInstance::priority() const {
   const driver::Properties& device = runtime_.properties();
   if (!options().priority) return device.default_priority;
@@ -124,6 +140,12 @@ void KernelInstance::launch(std::uint64_t epoch, Clock::duration lease) {
   argument.coresidency_ticks =
       runtime_.coresidency_ticks(has_entered(1) ? LaunchOptions{}.lease : coresidency_timeout);
   for (const auto& feature : features_) feature->add_params(argument);
+  launched_epoch_ = epoch;
+  if (trace_recorder_) {
+    argument.trace = trace_recorder_->begin_epoch();
+    // The manager ends an epoch a little before its lease does.
+    lease_due_at_ = lease == forever ? Clock::time_point::max() : Clock::now() + lease / 2;
+  }
   const Range range("perch: launch " + name_);
   // A query looks the kernel up, so it throws if the module has unregistered it. A launch may use a handle
   // that would dangle.
@@ -136,13 +158,29 @@ void KernelInstance::launch(std::uint64_t epoch, Clock::duration lease) {
   runtime_.has_run(*descriptor_.entry) = true;
 }
 
+std::uint64_t KernelInstance::messages_in_doubt(const Mailbox& mailbox) const {
+  if (ended_status() != Status::DeviceLost || mailbox.read(&wire::BlockStatus::left) >= launched_epoch_)
+    return 0;
+  if (wire::TrapSite{mailbox.read(&wire::BlockStatus::trap)}.knowledge() <
+      wire::TrapSite::Knowledge::Progress)
+    return std::numeric_limits<std::uint64_t>::max();
+  if (handles_in_order(descriptor_.scope)) return 1;
+  return div_ceil(options().block_size,
+                  descriptor_.scope == Scope::Warp ? runtime_.properties().info.warp_size : 1);
+}
+
 void KernelInstance::hand_back(FunctionRef<void(const UnhandledView&)> visit) {
   const std::scoped_lock lock(hand_back_mutex_);
   if (has_handed_back_) return;
-  const bool in_doubt = ended_status() == Status::DeviceLost;
   for (std::size_t block = 0; block < mailboxes_.size(); ++block) {
+    const wire::TrapSite trap{mailbox(block).read(&wire::BlockStatus::trap)};
+    const std::uint64_t doubtful = messages_in_doubt(mailbox(block));
+    std::uint64_t offset = 0;
     mailbox(block).for_each_unhandled([&](std::uint32_t type, std::span<const std::byte> message) {
-      visit({message, type, block, in_doubt});
+      const bool has_trapped =
+          trap.knowledge() == wire::TrapSite::Knowledge::Message && offset == trap.offset();
+      const bool in_doubt = offset++ < doubtful;
+      visit({message, type, block, in_doubt, {}, has_trapped});
     });
   }
   hand_back_from_features(visit);
@@ -255,7 +293,31 @@ std::optional<Error> KernelInstance::reported_failure(bool is_resident) const {
   return std::nullopt;
 }
 
+std::string KernelInstance::describe_trap() const {
+  for (const auto& mailbox : mailboxes_) {
+    const wire::TrapSite trap{mailbox->read(&wire::BlockStatus::trap)};
+    if (trap.knowledge() == wire::TrapSite::Knowledge::None) continue;
+    const std::string message =
+        trap.knowledge() == wire::TrapSite::Knowledge::Message
+            ? concat("its message ", mailbox->handled() + trap.offset(), " from the host")
+            : "a message";
+    return concat("; kernel '", name_, "' trapped in block ", trap.block(), " on ", message, ", of type ",
+                  descriptor_.type_ids[trap.type()].message->name);
+  }
+  return {};
+}
+
 // ---- Control ----
+
+// A request for an earlier epoch only hands the GPU to a successor that is queued.
+void KernelInstance::note_gap(std::uint64_t control) {
+  if (control < wire::leave(launched_epoch_)) return;
+  trace_recorder_->note_gap(state() == KernelState::Deactivated                    ? GapReason::Deactivated
+                            : is_yielded()                                         ? GapReason::Yielded
+                            : parked_ && options().mode == KernelMode::EventDriven ? GapReason::Idle
+                            : Clock::now() >= lease_due_at_.load()                 ? GapReason::LeaseEnded
+                                                                                   : GapReason::Preempted);
+}
 
 std::vector<SpinLock*> KernelInstance::queue_locks() const {
   std::vector<SpinLock*> locks;

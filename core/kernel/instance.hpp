@@ -11,6 +11,7 @@
 #include "core/kernel/feature.hpp"
 #include "core/kernel/layout.hpp"
 #include "core/kernel/lifecycle.hpp"
+#include "core/kernel/trace_recorder.hpp"
 #include "core/queue/call_pools.hpp"
 #include "core/queue/event_gate.hpp"
 
@@ -55,6 +56,8 @@ class KernelInstance final : public Resident, public std::enable_shared_from_thi
   [[nodiscard]] std::span<const std::byte> queue_memory() const { return queues_.bytes(); }
   // Has a pool for each message type that is a ServerCall, and null for any other. It may be empty.
   [[nodiscard]] std::span<const BorrowedCallPool> call_pools() const { return call_pools_; }
+  // Returns null unless the kernel is traced.
+  [[nodiscard]] TraceRecorder* trace_recorder() const { return trace_recorder_.get(); }
   [[nodiscard]] Counters& counters() { return counters_; }
   [[nodiscard]] const Counters& counters() const { return counters_; }
   [[nodiscard]] Waiter waiter(Wait wait) const { return {wait, pacing_}; }
@@ -119,8 +122,10 @@ class KernelInstance final : public Resident, public std::enable_shared_from_thi
   void probe(Probes probes, KernelSnapshot& facts) override;
   [[nodiscard]] bool awaits_event() const override { return event_gate_.is_closed(); }
   [[nodiscard]] std::optional<Error> reported_failure(bool is_resident) const override;
+  [[nodiscard]] std::string describe_trap() const override;
   [[nodiscard]] std::vector<SpinLock*> queue_locks() const override;
   void set_control(std::uint64_t control) override {
+    if (trace_recorder_) note_gap(control);
     for (const auto& mailbox : mailboxes_) mailbox->set_control(control);
   }
   [[nodiscard]] ParkResult park() override;
@@ -141,6 +146,11 @@ class KernelInstance final : public Resident, public std::enable_shared_from_thi
                                [&](const auto& mailbox) { return mailbox->read(field) >= epoch; });
   }
   void borrow_call_pools();
+  void start_tracing();
+  void note_gap(std::uint64_t control);
+  // Returns how many of a block's unhandled messages from the host may have started before the device was
+  // lost.
+  [[nodiscard]] std::uint64_t messages_in_doubt(const Mailbox& mailbox) const;
   void wake(bool may_launch);
   [[nodiscard]] bool is_between_handlers(std::uint64_t epoch);
   [[nodiscard]] bool has_unreported_work(std::uint64_t epoch) const;
@@ -163,6 +173,11 @@ class KernelInstance final : public Resident, public std::enable_shared_from_thi
   std::shared_ptr<driver::Stream> stream_;
   std::vector<std::unique_ptr<Mailbox>> mailboxes_;
   std::vector<BorrowedCallPool> call_pools_;
+  std::unique_ptr<TraceRecorder> trace_recorder_;
+  // The thread that launches an epoch writes these before it enters the driver. Only a traced kernel has the
+  // time.
+  std::atomic<std::uint64_t> launched_epoch_ = 0;
+  std::atomic<Clock::time_point> lease_due_at_;
   std::vector<std::unique_ptr<Feature>> features_;
   PeerFeature* peers_ = nullptr;
   EventGate event_gate_{runtime_.residency(), mailboxes_};

@@ -17,8 +17,9 @@ struct KernelLayout {
   LaunchOptions options;
   wire::QueueLayout queue{};
   wire::SharedLayout shared{};
-  std::uint64_t max_blocks = 0;  // How many such blocks the idle device holds.
-  ChannelParams channels{};      // This lacks the address.
+  std::uint64_t max_blocks = 0;    // How many such blocks the idle device holds.
+  ChannelParams channels{};        // This lacks the address.
+  std::uint32_t trace_shared = 0;  // This is the offset of a traced kernel's TraceShared.
 
   [[nodiscard]] LaunchConfig config() const {
     return {options.grid_size, options.block_size, options.cluster_size, shared.bytes};

@@ -3,6 +3,7 @@
 
 #include "core/launch/validate.hpp"
 #include "perch/detail/protocol/sizes.hpp"
+#include "perch/detail/protocol/trace.hpp"
 
 namespace perch::detail {
 
@@ -52,22 +53,32 @@ inline void validate_resources(std::string_view kernel, LaunchOptions& options, 
               " bytes, so that it holds the largest accepted type");
 }
 
-// Checks `stream_capacity`, and fills in its default for a handler that streams.
-inline void validate_streams(std::string_view kernel, LaunchOptions& options,
-                             const KernelDescriptor& descriptor) {
+// Checks the capacities that only some handlers have, and fills in their defaults for those.
+inline void validate_rings(std::string_view kernel, LaunchOptions& options,
+                           const KernelDescriptor& descriptor) {
   const Checker check{kernel};
-  if (std::ranges::count(descriptor.call_shapes, wire::CallShape::Kind::Stream, &wire::CallShape::kind) ==
-      0) {
-    if (!options.stream_capacity) return;
+  const auto require_capacity = [&](const char* name, std::size_t capacity, std::size_t most,
+                                    const char* unit) {
+    check.range(name, capacity, 1, most, unit);
+    if (!std::has_single_bit(capacity))
+      check.refuse(Status::InvalidArgument, name, " is ", capacity, ", but must be a power of two");
+    return capacity;
+  };
+  if (std::ranges::count(descriptor.call_shapes, wire::CallShape::Kind::Stream, &wire::CallShape::kind) > 0) {
+    options.stream_capacity = require_capacity("stream_capacity", options.stream_capacity.value_or(64),
+                                               wire::max_stream_capacity, " items");
+  } else if (options.stream_capacity) {
     check.refuse(
         Status::InvalidArgument,
         "stream_capacity is set, but the handler accepts no ServerCall whose reply is a ReplyStream");
   }
-  const std::size_t items = options.stream_capacity.value_or(64);
-  check.range("stream_capacity", items, 1, wire::max_stream_capacity, " items");
-  if (!std::has_single_bit(items))
-    check.refuse(Status::InvalidArgument, "stream_capacity is ", items, ", but must be a power of two");
-  options.stream_capacity = items;
+  if (descriptor.clock_probe != nullptr) {
+    options.trace_capacity = require_capacity("trace_capacity", options.trace_capacity.value_or(4096),
+                                              wire::max_trace_capacity, " records");
+  } else if (options.trace_capacity) {
+    check.refuse(Status::InvalidArgument,
+                 "trace_capacity is set, but the handler's PERCH_TRAITS lacks perch::Tracing::On");
+  }
 }
 
 }  // namespace perch::detail

@@ -37,25 +37,37 @@ bool await_answer(ClockExchange& exchange, std::uint64_t question, Stream& strea
   return true;
 }
 
-}  // namespace
-
-// The first question is asked before the launch, so it is answered even if launches block.
-ClockSample sample_clock(const Device& device, LaunchClockProbe launch) {
-  const Runtime& runtime = Access::runtime(device);
-  CoherentBuffer<ClockExchange> memory(device, 1);
-  ClockExchange& exchange = memory[0];
-  Stream stream(device);
-  ClockSample best{{}, 0, device.info().ticks_per_second, forever};
-  for (std::uint64_t question = 1; question <= ClockExchange::questions; ++question) {
+// Keeps the best reading of one launch in `best`, and returns how many questions were answered. The first is
+// asked before the launch, so it is answered even if launches block.
+std::uint64_t ask(const Runtime& runtime, Stream& stream, ClockExchange& exchange, LaunchClockProbe launch,
+                  ClockSample& best) {
+  exchange = {};
+  std::uint64_t answers = 0;
+  for (; answers < ClockExchange::questions; ++answers) {
     const Clock::time_point asked_at = Clock::now();
-    std::atomic_ref(exchange.asked).store(question, std::memory_order::release);
-    if (question == 1) launch(stream, exchange, runtime.to_ticks(std::chrono::milliseconds(2)));
-    if (!await_answer(exchange, question, stream, runtime.tuning().host_spins)) break;
+    std::atomic_ref(exchange.asked).store(answers + 1, std::memory_order::release);
+    if (answers == 0) launch(stream, exchange, runtime.to_ticks(std::chrono::milliseconds(2)));
+    if (!await_answer(exchange, answers + 1, stream, runtime.tuning().host_spins)) break;
     const Clock::duration error = (Clock::now() - asked_at) / 2 + Clock::duration(1);
     if (error < best.error)
       best = {asked_at + error, std::atomic_ref(exchange.ticks).load(), best.ticks_per_second, error};
   }
   stream.synchronize();
+  return answers;
+}
+
+}  // namespace
+
+// The kernel gives up on a host thread that has lost its core, so a launch with few answers is repeated.
+ClockSample sample_clock(const Device& device, LaunchClockProbe launch) {
+  constexpr int max_launches = 4;
+  constexpr std::uint64_t enough_answers = 8;
+  CoherentBuffer<ClockExchange> exchange(device, 1);
+  Stream stream(device);
+  ClockSample best{{}, 0, device.info().ticks_per_second, forever};
+  for (int launches = 0; launches < max_launches; ++launches) {
+    if (ask(Access::runtime(device), stream, exchange[0], launch, best) >= enough_answers) break;
+  }
   return best;
 }
 

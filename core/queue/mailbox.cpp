@@ -152,6 +152,8 @@ void Mailbox::publish(std::size_t count, bool with_packet) {
   if (!is_held_) [[likely]]
     write_doorbell(wire::Doorbell::tail_word, wire::tail_value(published, with_packet));
   input_slot_ = wire::slot_after(input_slot_, count, config_.layout.input_capacity);
+  if (send_times_) [[unlikely]]
+    send_times_->note(published - count, published);
 }
 
 void Mailbox::write_doorbell(std::size_t word, std::uint64_t value) {

@@ -11,9 +11,11 @@
 
 #include <array>
 #include <deque>
+#include <memory>
 #include <span>
 #include <vector>
 
+#include "core/queue/send_times.hpp"
 #include "core/support/spin_lock.hpp"
 #include "perch/detail/abi/messaging.hpp"
 #include "perch/detail/protocol/sizes.hpp"
@@ -32,6 +34,12 @@ struct MailboxConfig {
 class Mailbox {
  public:
   Mailbox(const MailboxConfig& config, std::byte* memory);
+
+  // A traced kernel calls this before its first message.
+  void keep_send_times(std::size_t messages) { send_times_ = std::make_unique<SendTimes>(messages); }
+  [[nodiscard]] std::optional<Clock::time_point> send_time(std::uint64_t message) const {
+    return send_times_->find(message);
+  }
 
   // The block's polling evicts the doorbell from this core's cache. Prefetching it early hides that miss.
   void prefetch_doorbell() const {
@@ -148,6 +156,7 @@ class Mailbox {
 
   const MailboxConfig& config_;
   std::byte* memory_;
+  std::unique_ptr<SendTimes> send_times_;
   std::vector<Call> calls_;
   std::vector<ReplyReservation> reservations_;
 

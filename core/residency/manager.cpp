@@ -275,10 +275,14 @@ void ResidencyManager::report(ResidencyEntry& entry, const std::optional<Error>&
   if (!failure) return;
   if (failure->code() != Status::DeviceLost) return fail(entry, *failure);
   lost_ = true;
+  std::string cause = failure->what();
+  for (const ResidencyEntry& each : entries_) {
+    if (!each.may_be_unloaded) cause += each.kernel->describe_trap();
+  }
   for (ResidencyEntry& each : entries_) {
     // A lost device runs nothing, and reports nothing either.
     each.is_resident = false;
-    fail(each, *failure);
+    fail(each, {Status::DeviceLost, cause});
   }
 }
 

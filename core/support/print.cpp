@@ -6,6 +6,7 @@
 #include "perch/launch_extent.hpp"
 #include "perch/launch_options.hpp"
 #include "perch/metrics.hpp"
+#include "perch/trace.hpp"
 
 namespace perch {
 namespace {
@@ -52,6 +53,11 @@ std::ostream& operator<<(std::ostream& out, KernelMode mode) {
 std::ostream& operator<<(std::ostream& out, WaitPolicy policy) {
   constexpr std::array names{"Adaptive", "Spin", "Sleep"};
   return out << name_in(names, policy);
+}
+
+std::ostream& operator<<(std::ostream& out, GapReason reason) {
+  constexpr std::array names{"LeaseEnded", "Idle", "Deactivated", "Yielded", "Preempted"};
+  return out << name_in(names, reason);
 }
 
 std::ostream& operator<<(std::ostream& out, const Dim3& dim) {
@@ -107,6 +113,7 @@ std::ostream& operator<<(std::ostream& out, const LaunchOptions& options) {
   if (options.idle_timeout) out << ", idle_timeout " << length_as_text(*options.idle_timeout);
   if (options.wait_policy != WaitPolicy::Adaptive) out << ", wait_policy " << options.wait_policy;
   if (options.stream_capacity) out << ", stream_capacity " << *options.stream_capacity;
+  if (options.trace_capacity) out << ", trace_capacity " << *options.trace_capacity;
   return out << ", lease " << length_as_text(options.lease) << '}';
 }
 

@@ -31,17 +31,19 @@ inline constexpr std::uint32_t max_requests = 256;
 inline constexpr std::uint32_t max_sequences = 16;
 inline constexpr unsigned block_size = 256;
 
+struct Step {
+  std::array<std::uint32_t, max_sequences> tokens;
+  std::uint32_t count;
+};
+
 // Only block 0 can send, so only its copy of the state holds requests. A Step tells the others what they
 // need.
+template <perch::Tracing Traces>
 struct Decoder {
-  struct Step {
-    std::array<std::uint32_t, max_sequences> tokens;
-    std::uint32_t count;
-  };
   using Request = perch::ServerCall<Prompt, perch::ReplyStream<Token>>;
   using Accepts = perch::Messages<Request, Step, Weights>;
   using Context = perch::Context<Decoder>;
-  PERCH_TRAITS(perch::Scope::Grid, perch::MaxSends{1}, perch::MaxBlockSize{block_size});
+  PERCH_TRAITS(perch::Scope::Grid, perch::MaxSends{1}, perch::MaxBlockSize{block_size}, Traces);
 
   Weights weights;
   std::array<Request, max_sequences> running{};
@@ -120,7 +122,7 @@ struct Decoder {
     running_count = count;
     Step step{{}, count};
     for (std::uint32_t at = 0; at < max_sequences; ++at) step.tokens[at] = running[at].message.token;
-    if (count > 0) ctx.send(ctx.self<Step>(), step);
+    if (count > 0) ctx.send(ctx.template self<Step>(), step);
   }
 };
 

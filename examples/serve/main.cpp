@@ -4,6 +4,8 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <fstream>
+#include <perch/chrome_trace.hpp>
 #include <stdexcept>
 
 #include "../arguments.hpp"
@@ -62,6 +64,16 @@ void report(const serve::Run& run) {
   print_percentiles("between tokens", std::move(between));
 }
 
+void print_percentiles(std::string_view what, const perch::Percentiles& lengths) {
+  const auto microseconds = [](std::chrono::duration<double, std::micro> length) { return length.count(); };
+  fmt::print("{}: p50 {:.1f} us, p90 {:.1f} us, p99 {:.1f} us\n", what, microseconds(lengths.p50),
+             microseconds(lengths.p90), microseconds(lengths.p99));
+}
+
+void require_written(const std::ofstream& file, const std::string& path) {
+  if (!file) throw std::runtime_error(fmt::format("--trace: '{}' could not be written", path));
+}
+
 }  // namespace
 
 int main(int argc, char** argv) try {
@@ -76,9 +88,22 @@ int main(int argc, char** argv) try {
   app.add_option("--seed", load.seed, "For the weights and the requests")
       ->transform(arguments::Count().validator())
       ->capture_default_str();
+  std::string path;
+  const CLI::Option* const trace = app.add_option("--trace", path, "Write a trace for Perfetto to this file");
   CLI11_PARSE(app, argc, argv);
 
-  report(serve::run(perch::Device(), load));
+  load.is_traced = trace->count() > 0;
+  std::ofstream file;
+  if (load.is_traced) file.open(path);
+  require_written(file, path);
+  const serve::Run run = serve::run(perch::Device(), load);
+  report(run);
+  if (!load.is_traced) return 0;
+  print_percentiles("messages wait", run.metrics.waiting);
+  print_percentiles("handlers take", run.metrics.handling);
+  perch::write_chrome_trace(run.trace, file);
+  file.close();
+  require_written(file, path);
 } catch (const std::exception& error) {
   fmt::print(stderr, "{}\n", error.what());
   return 1;

@@ -53,17 +53,19 @@ std::vector<Record> plan_requests(const Load& load) {
 }
 
 // A GPU gets a block on each multiprocessor. The reference is far slower with that many threads.
+template <class Handler>
 perch::LaunchOptions options_for(const perch::Device& device) {
   const auto options =
       perch::LaunchOptions::single_block(block_size).with_output_queue_capacity(max_requests);
   if (perch::backend_name() == "kokkos") return options.with_grid_size(2).with_block_size(2 * max_sequences);
   return options.with_grid_size(
-      std::min<std::size_t>(device.info().multiprocessors, device.max_grid_size<Decoder>(options)));
+      std::min<std::size_t>(device.info().multiprocessors, device.max_grid_size<Handler>(options)));
 }
 
+template <class Handler>
 class EventLoop {
  public:
-  EventLoop(const perch::Kernel<Decoder>& kernel, std::span<Record> records, Weights second_weights)
+  EventLoop(const perch::Kernel<Handler>& kernel, std::span<Record> records, Weights second_weights)
       : kernel_(kernel), records_(records), second_weights_(second_weights) {
     epoll_.watch(queue_.fd());
   }
@@ -125,7 +127,7 @@ class EventLoop {
     if (record.will_cancel && record.tokens.size() == 2) queue_.cancel(done.tag());
   }
 
-  const perch::Kernel<Decoder>& kernel_;
+  const perch::Kernel<Handler>& kernel_;
   std::span<Record> records_;
   Weights second_weights_;
   perch::CompletionQueue queue_;
@@ -136,9 +138,8 @@ class EventLoop {
   std::uint32_t version_ = 0;
 };
 
-}  // namespace
-
-Run run(const perch::Device& device, const Load& load) {
+template <perch::Tracing Traces>
+Run run_with(const perch::Device& device, const Load& load) {
   Run run{{make_weights(load.seed), make_weights(~load.seed)}, plan_requests(load)};
   perch::DeviceBuffer<std::uint32_t> first(device, weight_count);
   perch::DeviceBuffer<std::uint32_t> second(device, weight_count);
@@ -147,12 +148,24 @@ Run run(const perch::Device& device, const Load& load) {
   stream.copy(run.weights[1], second);
   stream.synchronize();
 
-  const auto kernel = device.spawn("decoder", Decoder{{first.data(), 0}}, options_for(device));
+  const auto kernel =
+      device.spawn("decoder", Decoder<Traces>{{first.data(), 0}}, options_for<Decoder<Traces>>(device));
   // The first launch loads the kernel, which no request should wait for.
   kernel.call(Weights{first.data(), 0});
   EventLoop(kernel, run.records, {second.data(), 1}).run(load.in_flight);
   kernel.terminate();
+  if constexpr (Traces == perch::Tracing::On) {
+    run.trace = device.trace();
+    run.metrics = kernel.trace_metrics();
+  }
   return run;
+}
+
+}  // namespace
+
+Run run(const perch::Device& device, const Load& load) {
+  return load.is_traced ? run_with<perch::Tracing::On>(device, load)
+                        : run_with<perch::Tracing::Off>(device, load);
 }
 
 }  // namespace serve

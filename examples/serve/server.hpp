@@ -15,6 +15,7 @@ struct Load {
   std::uint32_t requests = 200;
   std::uint32_t in_flight = 16;
   std::uint32_t seed = 1;
+  bool is_traced = false;
 };
 
 struct Record {
@@ -37,6 +38,8 @@ struct Record {
 struct Run {
   std::array<std::vector<std::uint32_t>, 2> weights;  // These are indexed by version.
   std::vector<Record> records;
+  perch::Trace trace{};  // These two are empty unless the run was traced.
+  perch::TraceMetrics metrics{};
 };
 
 [[nodiscard]] Run run(const perch::Device& device, const Load& load);

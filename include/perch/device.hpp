@@ -71,6 +71,11 @@ class Device {
   /// Lists its message-driven kernels that are neither terminated nor destroyed, oldest first.
   [[nodiscard]] std::vector<KernelInfo> kernels() const;
 
+  /// Returns the latest records of its traced kernels that have not been destroyed, even after a fault. Those
+  /// of a running kernel can lack its last few messages. This launches a short kernel, to read the device's
+  /// clock.
+  [[nodiscard]] Trace trace() const;
+
   /// Starts a message-driven kernel, with a copy of `state` in each block. Throws `Status::DuplicateName` if
   /// a live kernel of this device has that name, `InvalidArgument` for an empty name or an option out of
   /// range, `Unsupported` for a missing capability, and `DoesNotFit` if it cannot be resident as asked.

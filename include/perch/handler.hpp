@@ -11,9 +11,9 @@
 ///     PERCH_TRAITS(perch::Scope::Serial, perch::MaxSends{1}, perch::Hook::OnEnter);
 ///
 /// The arguments are values of `Scope`, `Ordering`, `MaxBlockSize`, `MinBlocksPerMultiprocessor`, `MaxSends`,
-/// `NoSends`, `MaxSpawns`, `Channels` and `Hook`, in any order. An ordinary kernel can have `MaxBlockSize`,
-/// `MinBlocksPerMultiprocessor` and `Channels`. A trait that is misspelt, repeated, out of range or of
-/// another type does not compile. The type stays an aggregate, and keeps its size.
+/// `NoSends`, `MaxSpawns`, `Channels`, `Hook` and `Tracing`, in any order. An ordinary kernel can have
+/// `MaxBlockSize`, `MinBlocksPerMultiprocessor` and `Channels`. A trait that is misspelt, repeated, out of
+/// range or of another type does not compile. The type stays an aggregate, and keeps its size.
 ///
 /// This is a macro because a member with a misspelt name, or a private one, would compile and have no effect.
 #define PERCH_TRAITS(...)                     \
@@ -43,6 +43,13 @@ enum class Scope : std::uint8_t {
 enum class Ordering : std::uint8_t {
   ReleaseAcquire,  ///< The receiver sees the sender's earlier stores to coherent memory. This is the default.
   MessageOnly,     ///< Only the message itself is ordered, which saves a fence on each call.
+};
+
+/// Whether a kernel records its messages for `Device::trace`: `PERCH_TRAITS(perch::Tracing::On);`. A
+/// scheduled handler cannot.
+enum class Tracing : std::uint8_t {
+  Off,  ///< The kernel has no code for it. This is the default.
+  On,   ///< Each block keeps its latest `LaunchOptions::trace_capacity` records.
 };
 
 // NOLINTBEGIN(performance-enum-size): a count that is out of range must reach the check that explains it.

@@ -26,10 +26,11 @@ enum class Stop : std::uint8_t {
 /// A message that was accepted and is now handed back.
 template <class Message>
 struct Unhandled {
-  Message message;        ///< A copy of what was sent.
-  std::size_t block = 0;  ///< The block that it was queued for.
-  bool in_doubt = false;  ///< The kernel failed, so its handler may have run, in whole or in part.
-  std::string sender{};   ///< The kernel that sent it, or nothing for the host.
+  Message message;           ///< A copy of what was sent.
+  std::size_t block = 0;     ///< The block that it was queued for.
+  bool in_doubt = false;     ///< The kernel failed, so its handler may have run, in whole or in part.
+  std::string sender{};      ///< The kernel that sent it, or nothing for the host.
+  bool has_trapped = false;  ///< Its handler is known to have called `Context::trap`.
 };
 
 /// Owns a kernel from `Device::spawn`. Every member but moving and destruction is safe from several threads.
@@ -91,8 +92,8 @@ class Kernel : public Port<Handler> {
         this->instance(), stop == Stop::AfterQueued, timeout, [&](const detail::UnhandledView& view) {
           Traits::visit(view.type, [&]<std::size_t Type>(std::integral_constant<std::size_t, Type>) {
             using MessageTraits = detail::MessageTraits<typename Traits::template Message<Type>>;
-            unhandled.push_back(
-                {MessageTraits::own(view.message), view.block, view.in_doubt, std::string(view.sender)});
+            unhandled.push_back({MessageTraits::own(view.message), view.block, view.in_doubt,
+                                 std::string(view.sender), view.has_trapped});
           });
         });
     return unhandled;
@@ -117,6 +118,12 @@ class Kernel : public Port<Handler> {
     requires detail::Scheduled<Handler>
   {
     return detail::work_metrics_of(this->instance());
+  }
+  /// A traced kernel's percentiles. They come from `Device::trace`, and cost as much as that does.
+  [[nodiscard]] TraceMetrics trace_metrics() const
+    requires detail::Traced<Handler>
+  {
+    return detail::trace_metrics_of(this->instance());
   }
   /// The name that was given to `Device::spawn`. A Router or a Topic finds the kernel by it.
   [[nodiscard]] const std::string& name() const { return detail::name_of(this->instance()); }

@@ -1,5 +1,5 @@
-// Includes all of Perch but half.hpp, math.hpp and mpi.hpp. A file that was named to perch_kernel_sources()
-// gets the device side too.
+// Includes all of Perch but chrome_trace.hpp, half.hpp, math.hpp and mpi.hpp. A file that was named to
+// perch_kernel_sources() gets the device side too.
 #pragma once
 
 /// @namespace perch
@@ -32,6 +32,7 @@
 #include "perch/sharing.hpp"
 #include "perch/stream.hpp"
 #include "perch/strided_span.hpp"
+#include "perch/trace.hpp"
 
 #if PERCH_COMPILING_KERNELS
 #include "perch/device/atomic.hpp"

@@ -13,6 +13,11 @@ target_sources(perch-test-internals PRIVATE
   residency_policy.cpp
   residency_sharing.cpp
   wire.cpp)
+if(TARGET perch::chrome_trace)
+  find_package(nlohmann_json REQUIRED)
+  target_sources(perch-test-internals PRIVATE chrome_trace.cpp)
+  target_link_libraries(perch-test-internals PRIVATE perch::chrome_trace nlohmann_json::nlohmann_json)
+endif()
 # Most of each file's compile time goes on the same headers.
 set_target_properties(perch-test-internals PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_include_directories(perch-test-internals PRIVATE ${PROJECT_SOURCE_DIR})

@@ -154,6 +154,14 @@ class Context : public detail::ContextBase<Handler> {
     invocation_.fail(Outcome::make(Outcome::Kind::Failed, code));
   }
 
+  /// Faults on purpose, as `LaunchContext::trap` does. Unless the handler is scheduled, it first answers the
+  /// messages that the block has finished, and tells the host which block and message trapped.
+  PERCH_DEVICE void trap() const {
+    if constexpr (!is_scheduled)
+      detail::report_trap(*invocation_.block, invocation_.sends.place, invocation_.type);
+    LaunchContext::trap();
+  }
+
   /// For a handler that returns a span, this is the reply's own slot, `max_message_size` bytes long. For a
   /// message from the host, that is in host memory. If the handler writes there and returns its first
   /// elements, nothing is copied. A handler that forwards must not write there. For any other handler it is

@@ -35,6 +35,9 @@ struct ClockSample {
   [[nodiscard]] std::chrono::steady_clock::time_point to_time(std::uint64_t other_ticks) const;
 };
 
+template <int Unused>
+struct ClockProbe;
+
 // Launches a kernel that answers until the last question, or until none has come for `timeout_ticks`.
 using LaunchClockProbe = void (*)(Stream& stream, ClockExchange& exchange, std::uint64_t timeout_ticks);
 

@@ -5,6 +5,7 @@
 #include <typeinfo>
 
 #include "perch/detail/abi/call_handle.hpp"
+#include "perch/detail/abi/clock.hpp"
 #include "perch/detail/abi/entry.hpp"
 #include "perch/handler.hpp"
 
@@ -48,6 +49,7 @@ struct KernelDescriptor {
   std::uint32_t max_spawns = 0;
   bool tracks_spawn_status = false;  // Whether Perch can tell that the handler has read a refusal.
   std::span<const wire::CallShape> call_shapes{};  // This is empty if the handler accepts no ServerCall.
+  LaunchClockProbe clock_probe = nullptr;          // This is null unless the kernel is traced.
 };
 
 }  // namespace perch::detail

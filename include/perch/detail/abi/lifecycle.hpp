@@ -8,6 +8,7 @@
 #include "perch/detail/abi/messaging.hpp"
 #include "perch/launch_options.hpp"
 #include "perch/metrics.hpp"
+#include "perch/trace.hpp"
 
 namespace perch {
 class Event;
@@ -35,6 +36,7 @@ struct UnhandledView {
   std::size_t block;
   bool in_doubt;
   std::string_view sender{};
+  bool has_trapped = false;
 };
 void terminate(KernelInstance& instance, bool finish_queued, Timeout timeout,
                FunctionRef<void(const UnhandledView&)> hand_back);
@@ -44,6 +46,7 @@ void retire(std::shared_ptr<KernelInstance> instance) noexcept;
 [[nodiscard]] KernelState state_of(const KernelInstance& instance);
 [[nodiscard]] Metrics metrics_of(const KernelInstance& instance);
 [[nodiscard]] std::vector<WorkMetrics> work_metrics_of(const KernelInstance& instance);
+[[nodiscard]] TraceMetrics trace_metrics_of(const KernelInstance& instance);
 void wait_idle(KernelInstance& instance, Wait wait);
 [[nodiscard]] const std::string& name_of(const KernelInstance& instance);
 [[nodiscard]] const LaunchOptions& options_of(const KernelInstance& instance);

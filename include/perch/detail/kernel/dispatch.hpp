@@ -65,13 +65,14 @@ class Dispatcher {
     sends.quota.limit = sends_of<Handler, Message>();
     sends.reply = reply_type;
     Context<Handler> context(thread_, block_.params.workspace,
-                             {&stage.outcomes[index], &block_.checkpoint(), slot, sends});
+                             {&stage.outcomes[index], &block_.checkpoint(), slot, sends, &block_,
+                              number_in<Message>(typename Handler::Accepts())});
     const Message& message =
         view<Message>(stage.messages + std::size_t{index} * block_.queue.message_stride(), header);
     StateOf<Handler>& state = block_.state();
 
     if constexpr (is_server_call<Message>) {
-      if (!may_start(context, message.responder.detail_handle(), sends.is_packet)) return;
+      if (!may_start(context, message.responder.detail_handle(), sends.place.is_packet)) return;
       context.invocation_.server_call = message.responder.detail_handle();
     }
     if constexpr (std::is_void_v<Reply>) {

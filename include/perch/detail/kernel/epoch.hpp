@@ -11,6 +11,7 @@
 #include "perch/detail/kernel/grid/channel_memory.hpp"
 #include "perch/detail/kernel/grid/coresidency.hpp"
 #include "perch/detail/kernel/inline_executor.hpp"
+#include "perch/detail/kernel/launch/clock_probe.hpp"
 #include "perch/detail/kernel/sched/pool_executor.hpp"
 
 namespace perch::detail {
@@ -58,6 +59,7 @@ class Epoch {
       block_.checkpoint() = saved;
       block_.shared().outcome = {};
       if (saved.left_at != 0) block_.checkpoint().ticks_away += thread_.ticks() - saved.left_at;
+      if (Traced<Handler> && block_.has_queues()) Tracer<Handler>(block_).enter(saved.left_at);
     }
     block_.threads().copy_units(saved_state(), live_state(), state_units);
     if constexpr (HasChannels<Handler>) ChannelMemory<Handler>(thread_).load();
@@ -90,6 +92,7 @@ class Epoch {
     checkpoint.slot = cursor.slot;
     checkpoint.left_at = thread_.ticks();
     saved_checkpoint() = checkpoint;
+    Tracer<Handler>(block_).leave();
     block_.status().left(params().epoch, checkpoint);
   }
 

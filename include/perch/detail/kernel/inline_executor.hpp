@@ -66,11 +66,14 @@ class InlineExecutor {
     const Stage stage{&shared.header, &shared.outcome,
                       is_in_place ? block_.queue.message_at(cursor.slot) : block_.packet_message(),
                       shared.reply.data()};
-    if (dispatcher().group_rank() == 0) handle(stage, 0, true);
+    wire::TraceRecord record{};
+    if (dispatcher().group_rank() == 0) record = handle({&stage, cursor.next, 0, 0, true});
     thread_.sync_block();
     if (in_first_warp()) {
       replies_.finish_packet(stage, cursor.next + 1);
       if constexpr (scope == Scope::Grid) broadcast().release_deferred();
+      // The record crosses the bus after the reply, so that the reply's release does not wait for it.
+      if (dispatcher().group_rank() == 0) tracer().handled_from_host(record, cursor.next);
     }
     cursor = block_.queue.advanced(cursor, 1);
   }
@@ -93,7 +96,8 @@ class InlineExecutor {
       bool late = false;
       while (done < staged && !late) {
         const std::uint32_t index = done + dispatcher().group_rank();
-        if (index < staged) handle(stage, index, false);
+        if (index < staged)
+          tracer().handled_from_host(handle({&stage, cursor.next, done, index, false}), cursor.next + index);
         done = least(done + dispatcher().group_count(), staged);
         late = thread_.block_any(thread_.thread_rank() == 0 && thread_.ticks() >= batch_ends);
       }
@@ -111,21 +115,26 @@ class InlineExecutor {
     }
   }
 
-  // Handles one staged message from the host.
-  PERCH_DEVICE void handle(const Stage& stage, std::uint32_t index, bool is_packet) {
+  // Handles one staged message from the host, and returns its record if the kernel is traced.
+  [[nodiscard]] PERCH_DEVICE wire::TraceRecord handle(const BatchPlace& place) {
+    const Stage& stage = *place.stage;
+    const std::uint32_t index = place.index;
+    const std::uint64_t began = tracer().now();
     SendState<scope> sends;
     if constexpr (HasK2k<Handler>) {
       const wire::Header header = stage.headers[index];
       sends = send_counters_.next(header.is_call() ? block_.queue.token_of(header) : wire::ReplyToken());
       sends.can_be_forwarded = header.reply_mode() != wire::ReplyMode::OutputRing;
     }
-    if constexpr (TakesServerCalls<Handler>) sends.is_packet = is_packet;
+    sends.place = place;
     if constexpr (scope == Scope::Grid)
-      broadcast().lead(stage, index, is_packet, sends);
+      broadcast().lead(stage, index, place.is_packet, sends);
     else
       dispatcher().handle(stage, index, sends);
+    return tracer().finish(began, stage.headers[index], stage.outcomes[index]);
   }
 
+  [[nodiscard]] PERCH_DEVICE Tracer<Handler> tracer() const { return Tracer<Handler>(block_); }
   [[nodiscard]] PERCH_DEVICE Dispatcher<Handler> dispatcher() const { return Dispatcher<Handler>(block_); }
   [[nodiscard]] PERCH_DEVICE GridBroadcast<Handler> broadcast() const {
     return GridBroadcast<Handler>(block_);

@@ -8,6 +8,8 @@
 #include "perch/detail/kernel/sched/spawn_status.hpp"
 #include "perch/detail/kernel/sched/worker_group.hpp"
 #include "perch/detail/kernel/status.hpp"
+#include "perch/detail/kernel/tracer.hpp"
+#include "perch/detail/kernel/trap.hpp"
 #include "perch/detail/meta/handler_traits.hpp"
 
 namespace perch::detail {
@@ -62,9 +64,12 @@ struct Invocation {
     }
     // Reserving first lets that atomic overlap the route lookup.
     const Reservation reservation{senders.once([&] { return sends.quota.reserve(); }), sends.quota.limit};
-    if (prepared != nullptr && prepared->try_stage(to, message, token, reservation)) return Status::Ok;
-    const Status status =
-        LinkWriter<Senders, is_ordered>(sends.k2k, senders).send(to, message, {mode, token, reservation});
+    // A prepared forward would leave no record.
+    if (!Traced<Handler> && prepared != nullptr && prepared->try_stage(to, message, token, reservation))
+      return Status::Ok;
+    auto observer = Tracer<Handler>(*block).send_observer();
+    const Status status = LinkWriter<Senders, is_ordered, decltype(observer)>(sends.k2k, senders, observer)
+                              .send(to, message, {mode, token, reservation});
     if (status != Status::Ok && senders.group().rank == 0) {
       sends.quota.refund();
       BlockRef<std::uint32_t>(sends.k2k.shared().refused).fetch_add(1);
@@ -109,6 +114,8 @@ struct Invocation {
   wire::BlockCheckpoint* checkpoint = nullptr;
   std::span<std::byte> reply_slot;
   SendState<scope> sends;
+  const Block<Handler>* block = nullptr;
+  std::uint32_t type = 0;
   bool has_passed_token = false;
   // This is empty unless the message is a ServerCall.
   std::conditional_t<TakesServerCalls<Handler>, wire::CallHandle, Nothing> server_call{};

@@ -53,6 +53,11 @@ class StatusWriter {
     publish(status_.left, epoch, std::memory_order::release);
   }
 
+  // This releases the progress that the site refers to.
+  PERCH_DEVICE void trapped(wire::TrapSite site) const {
+    publish(status_.trap, site.bits, std::memory_order::release);
+  }
+
   // This ends an epoch that never started, because the grid failed the co-residency check.
   PERCH_DEVICE void incomplete(std::uint64_t epoch) const {
     publish(status_.incomplete, 1);

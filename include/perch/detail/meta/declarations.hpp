@@ -38,6 +38,7 @@ constexpr unsigned kind_of(Channels<Listed...>) {
   return 256U;
 }
 constexpr unsigned kind_of(MinBlocksPerMultiprocessor) { return 512U; }
+constexpr unsigned kind_of(Tracing tracing) { return tracing <= Tracing::On ? 1024U : 0U; }
 constexpr unsigned kind_of(auto) { return 0; }
 
 template <class Trait, class Other>
@@ -71,7 +72,7 @@ struct TraitList {
 
   static_assert(((detail::kind_of(Listed) != 0) && ...),
                 "perch: a trait is a Scope, Ordering, MaxBlockSize, MinBlocksPerMultiprocessor, MaxSends, "
-                "NoSends, MaxSpawns, Channels or Hook");
+                "NoSends, MaxSpawns, Channels, Hook or Tracing");
   static_assert(kinds == (0U + ... + detail::kind_of(Listed)),
                 "perch: PERCH_TRAITS lists each trait only once");
 
@@ -164,6 +165,9 @@ concept HasK2k = TraitsOf<Handler>::has(MaxSends{}) || requires { Handler::max_s
 
 template <class Handler>
 concept Scheduled = TraitsOf<Handler>::has(MaxSpawns{}) || requires { Handler::max_spawns; };
+
+template <class Handler>
+concept Traced = TraitsOf<Handler>::value_or(Tracing::Off) == Tracing::On;
 
 template <class T>
 using ChannelsOf = typename TraitsOf<T>::ChannelList;

@@ -205,7 +205,10 @@ KernelDescriptor descriptor_of() {
                               Traits::has_k2k,
                               Traits::max_sends};
   if constexpr (TakesServerCalls<Handler>) descriptor.call_shapes = Traits::call_shapes;
+  // The argument depends on the handler, so that the probe is looked up only if it is used.
+  if constexpr (Traced<Handler>) descriptor.clock_probe = &ClockProbe<int{!Traced<Handler>}>::launch;
   if constexpr (Scheduled<Handler>) {
+    static_assert(!Traced<Handler>, "perch: a scheduled handler cannot be traced");
     static_assert(max_spawns_of<Handler>() <= wire::max_spawns,
                   "perch: max_spawns is at most 16; spawn a range");
     static_assert(Traits::scope != Scope::Grid, "perch: a scheduled handler has thread, warp or block scope");

@@ -6,9 +6,33 @@
 
 namespace perch::detail::wire {
 
+// Where a handler called Context::trap. If several did, it is one of them.
+struct TrapSite {
+  // Each of these includes what the one before it says.
+  enum class Knowledge : std::uint8_t {
+    None,
+    Block,     // The block and the message's type are known.
+    Progress,  // Past `handled`, at most one of the host's messages has started in each of the block's
+               // groups.
+    Message,   // The message is the host's, and comes `offset` after `handled`.
+  };
+
+  std::uint64_t bits;
+
+  static constexpr TrapSite make(Knowledge knowledge, std::uint32_t block, std::uint32_t type,
+                                 std::uint32_t offset) {
+    return {std::uint64_t{block} << 32U | offset << 16U | type << 8U | static_cast<std::uint8_t>(knowledge)};
+  }
+  [[nodiscard]] constexpr Knowledge knowledge() const { return static_cast<Knowledge>(bits & 0xffU); }
+  [[nodiscard]] constexpr std::uint32_t type() const { return bits >> 8U & 0xffU; }
+  [[nodiscard]] constexpr std::uint32_t offset() const { return bits >> 16U & 0xffffU; }
+  [[nodiscard]] constexpr std::uint32_t block() const { return static_cast<std::uint32_t>(bits >> 32U); }
+};
+
 // Every block that has queues reports this.
 struct alignas(128) BlockStatus {
   std::uint64_t handled;  // This many messages from the host are finished, and their replies are visible.
+  std::uint64_t trap;     // A TrapSite. At grid scope any block may write it.
   // The rest changes seldom, and stays off the cache line on which receivers spin.
   alignas(64) std::uint64_t entered;  // The last epoch that started.
   std::uint64_t left;                 // The last epoch that ended.

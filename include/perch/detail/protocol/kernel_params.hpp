@@ -6,6 +6,7 @@
 #include "perch/detail/protocol/grid_workspace.hpp"
 #include "perch/detail/protocol/k2k_shared.hpp"
 #include "perch/detail/protocol/route_table.hpp"
+#include "perch/detail/protocol/trace.hpp"
 #include "perch/scheduler.hpp"
 
 namespace perch::detail::wire {
@@ -63,6 +64,7 @@ struct KernelParams {
   K2kParams k2k;
   SchedulerParams scheduler;
   ChannelParams channels;
+  TraceParams trace;
 };
 
 }  // namespace perch::detail::wire

@@ -85,7 +85,26 @@ class ReplyWriter {
     thread_.sync_warp();
   }
 
+  // One thread that is about to trap calls this, in place of the block's `store` and `finish_batch`.
+  PERCH_DEVICE static void finish_alone(const Block<Handler>& block, const Stage& stage, std::uint32_t count,
+                                        std::uint64_t handled) {
+    constexpr ThreadGroup alone{0, 1};
+    ReplyWriter(block, 0, nullptr).store(alone, stage, count);
+    fence<MemoryScope::System>(std::memory_order::release);
+    for (std::uint32_t index = 0; index < count; ++index) {
+      if (!stage.headers[index].is_call() || stage.outcomes[index].is_forwarded()) continue;
+      complete(block.queue.token_of(stage.headers[index]), stage.outcomes[index],
+               {stage.replies + std::size_t{index} * reply_stride,
+                (completion_words - 1) * sizeof(wire::Payload6)},
+               alone);
+    }
+    block.status().handled(handled);
+  }
+
  private:
+  PERCH_DEVICE ReplyWriter(const Block<Handler>& block, std::uint32_t source, std::uint64_t* target)
+      : block_(block), thread_(block.thread), word_source_(source), word_target_(target) {}
+
   // Whether this is a call that has succeeded, and whose reply is either short or already in its payload
   // slot.
   [[nodiscard]] static constexpr bool is_plain_success(wire::Header header, wire::Outcome outcome) {

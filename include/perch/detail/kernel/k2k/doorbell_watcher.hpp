@@ -20,6 +20,7 @@
 #include "perch/backend/async_copy.hpp"
 #include "perch/detail/kernel/host/doorbell_packet.hpp"
 #include "perch/detail/kernel/k2k/rx_slot.hpp"
+#include "perch/detail/kernel/tracer.hpp"
 
 namespace perch::detail {
 
@@ -208,6 +209,8 @@ class DoorbellWatcher {
     received.header = wire::PacketHeader::make(header.type(), header.bytes());
     received.token = header.is_call() ? block_.queue.token_of(header) : wire::ReplyToken();
     if constexpr (has_long_messages) shared().is_in_ring = is_in_ring;
+    if constexpr (Traced<Handler>)
+      Tracer<Handler>(block_).expect_from_host(slot.poller(), shared().next_host_message);
   }
 
   const Block<Handler>& block_;

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "perch/detail/kernel/k2k/rx_slot.hpp"
+#include "perch/detail/kernel/tracer.hpp"
 
 namespace perch::detail {
 
@@ -103,6 +104,7 @@ class LinkPoller {
     if (is_used_ && lane() == 0) {
       slot().header().outcome = {};
       if (ring.has_payload_slots()) slot().header().payload = ring_ + ring.payload_at(position_);
+      Tracer<Handler>(block_).expect_from_link(slot().poller(), rx_, position_);
     }
     const std::uint32_t pair = least(lane(), layout().pair_count - 1);
     return {as<WordPair>(ring_ + ring.packet_at(position_)) + pair, slot().packet() + pair,

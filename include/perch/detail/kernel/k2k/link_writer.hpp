@@ -50,10 +50,12 @@ struct SendArgs : SendMode {
   Reservation reservation{};
 };
 
-template <class Senders, bool Ordered>
+// A traced kernel has an Observer, which is called with the endpoint and the position of each packet.
+template <class Senders, bool Ordered, class Observer>
 class LinkWriter {
  public:
-  PERCH_DEVICE LinkWriter(const K2kView& k2k, Senders senders) : k2k_(k2k), senders_(senders) {}
+  PERCH_DEVICE LinkWriter(const K2kView& k2k, Senders senders, Observer observer)
+      : k2k_(k2k), senders_(senders), observer_(observer) {}
 
   template <class Message>
   [[nodiscard]] PERCH_DEVICE Status send(DestinationId to, const Message& message,
@@ -229,6 +231,9 @@ class LinkWriter {
       }
     }
     if (senders_.group().rank == 0) consume_credit(k2k_, tx, position);
+    if constexpr (!std::same_as<Observer, Nothing>) {
+      if (senders_.group().rank == 0) observer_(tx, position);
+    }
   }
 
   template <class Message>
@@ -267,6 +272,7 @@ class LinkWriter {
 
   K2kView k2k_;
   Senders senders_;
+  Observer observer_;
 };
 
 }  // namespace perch::detail

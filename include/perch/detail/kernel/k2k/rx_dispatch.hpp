@@ -27,12 +27,15 @@ PERCH_DEVICE void dispatch_slot(const Block<Handler>& block, RxSlotView<Handler>
   SendState<Traits::scope> sends = send_counters.next(received.token);
   sends.prepared = prepared;
   const Dispatcher<Handler> dispatcher(block);
+  const Tracer<Handler> tracer(block);
+  const std::uint64_t began = tracer.now();
   if constexpr (!is_grid)
     dispatcher.template handle_one_of<Traits::count + (drops_unanswered ? 1 : 0)>(type, stage, 0, sends);
   else if (type < Traits::count)
     GridBroadcast<Handler>(block).lead(stage, 0, false, sends);
   else
     dispatcher.drop_unanswered(received.outcome);
+  tracer.handled_in_slot(tracer.finish(began, header, received.outcome), slot.poller(), received, type);
 }
 
 }  // namespace perch::detail

@@ -30,6 +30,7 @@ class RxSlotView {
 
   PERCH_DEVICE RxSlotView(const K2kView& k2k, std::uint32_t poller) : k2k_(k2k), poller_(poller) {}
 
+  [[nodiscard]] PERCH_DEVICE std::uint32_t poller() const { return poller_; }
   [[nodiscard]] PERCH_DEVICE wire::RxSlot& header() const { return k2k_.rx_slot(poller_, layout(k2k_)); }
   // Returns where the data of a packet goes, from its first pair on.
   [[nodiscard]] PERCH_DEVICE wire::Payload12* packet() const {

@@ -6,17 +6,28 @@
 
 namespace perch::detail {
 
+struct Stage;
+
+// Where a message from the host lies in the block's batch. Only a ServerCall and a trap read this.
+struct BatchPlace {
+  const Stage* stage = nullptr;  // This is null for a message in an RxSlot, and in a grid's other blocks.
+  std::uint64_t first = 0;       // This is the number of the first staged message.
+  std::uint32_t done = 0;        // The block has finished this many staged messages.
+  std::uint32_t index = 0;
+  bool is_packet = false;
+};
+
 template <Scope Who>
 struct SendState {
   K2kView k2k{};
   SendQuota<Who> quota{};
   wire::ReplyToken token{};      // Whoever waits for this message's reply.
   bool can_be_forwarded = true;  // This is false if the reply goes to the output ring.
-  bool is_packet = false;        // The message is the doorbell's packet. Only a ServerCall needs to know.
   TypeInfo reply{};              // The type of the reply that is expected.
   PreparedForward* prepared = nullptr;
   // At grid scope, `forward` stores its outcome here, and not in the outcome that all blocks share.
   wire::Outcome* staged_outcome = nullptr;
+  BatchPlace place{};
 };
 
 // Gives each message a SendQuota whose count is zero, with no barrier other than the one between messages.
