@@ -110,6 +110,16 @@ CASE(Faults, ATrapIsNamedAndLeavesOnlyItsOwnMessageInDoubt, "FLT-4") {
   });
 }
 
+CASE(Faults, ATrapInALoneMessageIsNamed, "FLT-4") {
+  in_own_process([] {
+    const auto kernel = perch::Device().spawn("trapping", TrapOn13{}, small_options);
+    EXPECT_EQ(kernel.call(1U), 1U);
+    EXPECT_TRUE(refuses(Status::DeviceLost, {"block 0 on its message 1 from the host, of type unsigned int"},
+                        [&] { return kernel.call(13U); }));
+    EXPECT_TRUE(kernel.terminate().at(0).has_trapped);
+  });
+}
+
 CASE(Faults, ReachAKernelThatIsNotResident, "FLT-1") {
   in_own_process([] {
     const auto kernel = spawn_sequencer(small_options.without_auto_activate());

@@ -72,7 +72,7 @@ class Dispatcher {
     StateOf<Handler>& state = block_.state();
 
     if constexpr (is_server_call<Message>) {
-      if (!may_start(context, message.responder.detail_handle(), sends.place.is_packet)) return;
+      if (!may_start(context, message.responder.detail_handle(), sends.place.is_packet())) return;
       context.invocation_.server_call = message.responder.detail_handle();
     }
     if constexpr (std::is_void_v<Reply>) {

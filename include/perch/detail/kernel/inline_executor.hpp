@@ -67,7 +67,7 @@ class InlineExecutor {
                       is_in_place ? block_.queue.message_at(cursor.slot) : block_.packet_message(),
                       shared.reply.data()};
     wire::TraceRecord record{};
-    if (dispatcher().group_rank() == 0) record = handle({&stage, cursor.next, 0, 0, true});
+    if (dispatcher().group_rank() == 0) record = handle(stage, {BatchPlace::Source::Packet, cursor.next});
     thread_.sync_block();
     if (in_first_warp()) {
       replies_.finish_packet(stage, cursor.next + 1);
@@ -97,7 +97,8 @@ class InlineExecutor {
       while (done < staged && !late) {
         const std::uint32_t index = done + dispatcher().group_rank();
         if (index < staged)
-          tracer().handled_from_host(handle({&stage, cursor.next, done, index, false}), cursor.next + index);
+          tracer().handled_from_host(handle(stage, {BatchPlace::Source::Backlog, cursor.next, done, index}),
+                                     cursor.next + index);
         done = least(done + dispatcher().group_count(), staged);
         late = thread_.block_any(thread_.thread_rank() == 0 && thread_.ticks() >= batch_ends);
       }
@@ -116,8 +117,7 @@ class InlineExecutor {
   }
 
   // Handles one staged message from the host, and returns its record if the kernel is traced.
-  [[nodiscard]] PERCH_DEVICE wire::TraceRecord handle(const BatchPlace& place) {
-    const Stage& stage = *place.stage;
+  [[nodiscard]] PERCH_DEVICE wire::TraceRecord handle(const Stage& stage, BatchPlace place) {
     const std::uint32_t index = place.index;
     const std::uint64_t began = tracer().now();
     SendState<scope> sends;
@@ -128,7 +128,7 @@ class InlineExecutor {
     }
     sends.place = place;
     if constexpr (scope == Scope::Grid)
-      broadcast().lead(stage, index, place.is_packet, sends);
+      broadcast().lead(stage, index, place.is_packet(), sends);
     else
       dispatcher().handle(stage, index, sends);
     return tracer().finish(began, stage.headers[index], stage.outcomes[index]);

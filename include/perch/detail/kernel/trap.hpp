@@ -12,11 +12,17 @@ namespace perch::detail {
 // barrier has followed the finished messages, and the block cannot pass the next one without this thread.
 template <class Handler>
 PERCH_DEVICE void report_trap(const Block<Handler>& block, const BatchPlace& place, std::uint32_t type) {
-  if (place.stage != nullptr)
-    ReplyWriter<Handler>::finish_alone(block, *place.stage, place.done, place.first + place.done);
-  const wire::TrapSite::Knowledge knowledge = place.stage != nullptr ? wire::TrapSite::Knowledge::Message
-                                              : block.has_queues()   ? wire::TrapSite::Knowledge::Progress
-                                                                     : wire::TrapSite::Knowledge::Block;
+  using Knowledge = wire::TrapSite::Knowledge;
+  if (place.source == BatchPlace::Source::Backlog) {
+    const wire::SharedLayout& layout = block.params.shared;
+    std::byte* const shared = backend::shared_memory();
+    const Stage stage{as<wire::Header>(shared + layout.headers), as<wire::Outcome>(shared + layout.outcomes),
+                      nullptr, shared + layout.replies};
+    ReplyWriter<Handler>::finish_alone(block, stage, place.done, place.first + place.done);
+  }
+  const Knowledge knowledge = place.source != BatchPlace::Source::Unknown ? Knowledge::Message
+                              : block.has_queues()                        ? Knowledge::Progress
+                                                                          : Knowledge::Block;
   block.status().trapped(wire::TrapSite::make(
       knowledge, static_cast<std::uint32_t>(block.thread.block_rank()), type, place.index - place.done));
   fence<MemoryScope::System>(std::memory_order::seq_cst);

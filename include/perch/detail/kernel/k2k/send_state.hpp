@@ -6,15 +6,18 @@
 
 namespace perch::detail {
 
-struct Stage;
-
-// Where a message from the host lies in the block's batch. Only a ServerCall and a trap read this.
+// Where a message from the host lies in the block's batch. Only a ServerCall and a trap read this. It holds
+// no pointer to the Stage, because that would change the code of kernels that have neither.
 struct BatchPlace {
-  const Stage* stage = nullptr;  // This is null for a message in an RxSlot, and in a grid's other blocks.
-  std::uint64_t first = 0;       // This is the number of the first staged message.
-  std::uint32_t done = 0;        // The block has finished this many staged messages.
+  // A message in an RxSlot, and any message in a grid's other blocks, has no known place.
+  enum class Source : std::uint8_t { Unknown, Packet, Backlog };
+
+  Source source = Source::Unknown;
+  std::uint64_t first = 0;  // This is the number of the first staged message.
+  std::uint32_t done = 0;   // The block has finished this many staged messages.
   std::uint32_t index = 0;
-  bool is_packet = false;
+
+  [[nodiscard]] constexpr bool is_packet() const { return source == Source::Packet; }
 };
 
 template <Scope Who>
