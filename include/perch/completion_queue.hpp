@@ -66,7 +66,9 @@ class Awaiter {
     if (!queue) throw_empty("this CompletionQueue was moved from or destroyed");
     Future<Reply> call = std::move(call_);
     continuation_.resume = [handle] { handle.resume(); };
-    call.hand_over([&](CompletionSource source) { add(*queue, std::move(source), continuation_); });
+    call.hand_over([&](const auto& kernel, const Ticket& ticket) {
+      add(*queue, {&type_id<Reply>, kernel, ticket}, continuation_);
+    });
   }
 
   [[nodiscard]] Result<Reply> await_resume() const {
@@ -105,8 +107,9 @@ class CompletionQueue {
   /// need not be unique.
   template <class Reply>
   void add(Future<Reply>&& call, std::uint64_t tag) const {  // NOLINT(*-rvalue-reference-param-not-moved)
-    call.hand_over(
-        [&](detail::CompletionSource source) { detail::add(state_.get(), std::move(source), tag); });
+    call.hand_over([&](const auto& kernel, const detail::Ticket& ticket) {
+      detail::add(state_.get(), {&detail::type_id<Reply>, kernel, ticket}, tag);
+    });
   }
   /// Takes over a stream, which gives a completion for each item. Its last has no value, and its status is
   /// `Status::EndOfStream` or why the call failed.

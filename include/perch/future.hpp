@@ -7,7 +7,6 @@
 #include <optional>
 #include <utility>
 
-#include "perch/detail/abi/completion.hpp"
 #include "perch/detail/abi/lifecycle.hpp"
 #include "perch/detail/meta/handler_traits.hpp"
 #include "perch/memory.hpp"
@@ -111,7 +110,7 @@ class Future {
   template <class Take>
   void hand_over(const Take& take) {
     static_cast<void>(instance());
-    take(detail::CompletionSource{&detail::type_id<Reply>, instance_, ticket_});
+    take(instance_, ticket_);
     valid_ = false;
   }
 

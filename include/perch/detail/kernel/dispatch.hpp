@@ -1,8 +1,6 @@
 // Calls the handler's overload for one staged message, and puts its result where the reply belongs.
 #pragma once
 
-#include <functional>
-
 #include "perch/detail/kernel/block.hpp"
 #include "perch/detail/kernel/invocation.hpp"
 
@@ -105,7 +103,8 @@ class Dispatcher {
       if (HasK2k<Handler> && is_live) writer.set_holder(block_.params.k2k.generation);
     }
     if constexpr (scope == Scope::Grid)
-      return context.grid_reduce(is_live ? 1U : 0U, std::bit_or<>()) != 0;
+      return context.grid_reduce(is_live ? 1U : 0U,
+                                 [](unsigned left, unsigned right) { return left | right; }) != 0;
     else if constexpr (scope == Scope::Block)
       return context.block_any(is_live);
     else if constexpr (scope == Scope::Warp)
