@@ -83,7 +83,6 @@ class CallRace {
   }
 
   void act(std::uint32_t id) {
-    using Do = Act::Kind;
     constexpr std::array on_inquiry{Do::Complete, Do::Complete, Do::Fail, Do::Ask, Do::Ask};
     constexpr std::array on_stream{Do::Emit, Do::Emit, Do::Emit, Do::EndStream, Do::FailStream};
     Story& story = stories_[id];
@@ -114,7 +113,6 @@ class CallRace {
 
   // Returns how the call has ended according to this step, or nothing if the step did not end it.
   static std::optional<perch::Progress> end_by(const Step& step) {
-    using Do = Act::Kind;
     const auto [act, status] = step;
     if (status == Status::NoReply || status == Status::InvalidState || status == Status::OutputFull)
       return {};
@@ -133,8 +131,7 @@ class CallRace {
     std::vector<Quad> written;
     int ends_on_device = 0;
     for (const Step& step : story.steps) {
-      if (step.status == Status::Ok &&
-          (step.act.kind == Act::Kind::Emit || step.act.kind == Act::Kind::Complete))
+      if (step.status == Status::Ok && (step.act.kind == Do::Emit || step.act.kind == Do::Complete))
         written.push_back(Quad::of(step.act.value));
       if (const std::optional<perch::Progress> seen = end_by(step)) {
         ++ends_on_device;

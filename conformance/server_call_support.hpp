@@ -37,6 +37,7 @@ struct Act {
   std::uint32_t value = 0;
 };
 
+using Do = Act::Kind;
 using InquiryCall = perch::ServerCall<Inquiry, Quad>;
 using StreamCall = perch::ServerCall<Subscribe, perch::ReplyStream<Quad>>;
 
@@ -44,7 +45,7 @@ using StreamCall = perch::ServerCall<Subscribe, perch::ReplyStream<Quad>>;
 struct Held {
   perch::Responder<Quad> inquiry;
   perch::Responder<perch::ReplyStream<Quad>> stream;
-  std::uint32_t runs;  // The last thread of the group sets this when it runs the handler.
+  std::uint32_t runs = 0;  // The last thread of the group sets this when it runs the handler.
 };
 
 template <perch::Scope Who, bool Forwards>
@@ -61,7 +62,7 @@ struct Holder : HolderTraits<Who, Forwards> {
   using Accepts = perch::Messages<InquiryCall, StreamCall, Act>;
   using Context = perch::Context<Holder>;
 
-  Held* held;
+  Held* held = nullptr;
   perch::Address<InquiryCall> next{};
 
   PERCH_DEVICE void operator()(Context& ctx, const InquiryCall& call) const {

@@ -7,7 +7,6 @@ namespace {
 
 using SteadyClock = std::chrono::steady_clock;
 using Plan = Inquiry::Plan;
-using Do = Act::Kind;
 
 template <class Handler>
 class ServerCallScopes : public testing::Test {};

@@ -2,6 +2,7 @@
 #include "perch/trace.hpp"
 
 #include <map>
+#include <ranges>
 
 #include "core/k2k/context.hpp"
 #include "core/kernel/directory.hpp"

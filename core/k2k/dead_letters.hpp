@@ -7,6 +7,15 @@
 
 namespace perch::detail {
 
+inline void refuse_request(Runtime& runtime, wire::ReplyToken token) {
+  auto* const place = reinterpret_cast<std::uint64_t*>(token.address());  // NOLINT(*-no-int-to-ptr)
+  std::vector<std::uint64_t> staged(token.words());
+  wire::complete(token, wire::Outcome::refusal(Status::Terminated), {},
+                 token.is_in_host_memory() ? place : staged.data());
+  if (!token.is_in_host_memory())
+    runtime.copy_now(std::as_bytes(std::span(staged)), reinterpret_cast<std::byte*>(place));
+}
+
 // Visits each message, and then tells those who wait for a reply to one that none will come. The rings of a
 // lost device cannot be read, so in that case it prints how many messages the senders had reported.
 // Returns the ServerCalls among the messages, whose callers have yet to be told.
@@ -52,14 +61,7 @@ namespace perch::detail {
     }
   }
   // This comes last, so that no request is refused twice if `visit` throws and the caller tries again.
-  for (const wire::ReplyToken token : owed) {
-    auto* const place = reinterpret_cast<std::uint64_t*>(token.address());  // NOLINT(*-no-int-to-ptr)
-    std::vector<std::uint64_t> staged(token.words());
-    wire::complete(token, wire::Outcome::refusal(Status::Terminated), {},
-                   token.is_in_host_memory() ? place : staged.data());
-    if (!token.is_in_host_memory())
-      node.runtime().copy_now(std::as_bytes(std::span(staged)), reinterpret_cast<std::byte*>(place));
-  }
+  for (const wire::ReplyToken token : owed) refuse_request(node.runtime(), token);
   lock.lock();
   node.mark_handed_back();
   return calls;

@@ -35,7 +35,7 @@ class Resident {
   // Returns the error that must end the kernel, if its blocks have reported one.
   [[nodiscard]] virtual std::optional<Error> reported_failure(bool is_resident) const = 0;
   // Returns a clause for the error of a lost device, or nothing unless a handler has said that it traps.
-  [[nodiscard]] virtual std::string describe_trap() const { return {}; }
+  [[nodiscard]] virtual std::string describe_trap() const = 0;
   // Returns the locks of both ends of every queue.
   [[nodiscard]] virtual std::vector<SpinLock*> queue_locks() const = 0;
 

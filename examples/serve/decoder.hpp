@@ -45,7 +45,7 @@ struct Decoder {
   using Context = perch::Context<Decoder>;
   PERCH_TRAITS(perch::Scope::Grid, perch::MaxSends{1}, perch::MaxBlockSize{block_size}, Traces);
 
-  Weights weights;
+  Weights weights{};
   std::array<Request, max_sequences> running{};
   std::array<Request, max_requests> waiting{};  // This is a ring.
   std::uint32_t running_count = 0;

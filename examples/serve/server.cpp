@@ -57,7 +57,8 @@ template <class Handler>
 perch::LaunchOptions options_for(const perch::Device& device) {
   const auto options =
       perch::LaunchOptions::single_block(block_size).with_output_queue_capacity(max_requests);
-  if (perch::backend_name() == "kokkos") return options.with_grid_size(2).with_block_size(2 * max_sequences);
+  if (perch::backend_name() == "kokkos")
+    return options.with_grid_size(2).with_block_size(std::size_t{2} * max_sequences);
   return options.with_grid_size(
       std::min<std::size_t>(device.info().multiprocessors, device.max_grid_size<Handler>(options)));
 }

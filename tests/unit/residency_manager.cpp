@@ -42,6 +42,7 @@ class FakeKernel final : public Resident {
   }
   [[nodiscard]] bool awaits_event() const override { return false; }
   [[nodiscard]] std::optional<Error> reported_failure(bool) const override { return std::nullopt; }
+  [[nodiscard]] std::string describe_trap() const override { return {}; }
   [[nodiscard]] std::vector<SpinLock*> queue_locks() const override { return {&lock}; }
   void set_control(std::uint64_t value) override { control = value; }
   [[nodiscard]] ParkResult park() override { return on_park(); }
