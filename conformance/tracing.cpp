@@ -7,7 +7,6 @@ namespace conformance {
 namespace {
 
 using perch::GapReason;
-using perch::Trace;
 
 // The group's last thread takes this many ticks over the message.
 struct Linger {
@@ -67,9 +66,9 @@ TYPED_CASE(TracedScopes, RecordEachMessageFromTheHost, "OBS-4 OBS-8") {
   const auto kernel =
       device.spawn("traced", TypeParam{}, small_options.with_grid_size(2).without_auto_activate());
   const perch::Port<TypeParam> port = kernel.block(is_grid ? 0 : 1);
-  const Trace::Time before = std::chrono::steady_clock::now();
+  const perch::Trace::Time before = std::chrono::steady_clock::now();
   port.send_batch(std::array{Linger{0}, Linger{0}, Linger{0}});
-  const Trace::Time after = std::chrono::steady_clock::now();
+  const perch::Trace::Time after = std::chrono::steady_clock::now();
   std::this_thread::sleep_for(20ms);
   kernel.activate();
   kernel.wait_idle();
@@ -77,17 +76,17 @@ TYPED_CASE(TracedScopes, RecordEachMessageFromTheHost, "OBS-4 OBS-8") {
             1U);
   kernel.terminate();
 
-  const Trace trace = device.trace();
+  const perch::Trace trace = device.trace();
   ASSERT_EQ(trace.kernels.size(), 1U);
   EXPECT_EQ(trace.kernels[0].name, "traced");
   ASSERT_EQ(trace.messages.size(), 4U);
-  for (const Trace::Message& message : trace.messages) {
+  for (const perch::Trace::Message& message : trace.messages) {
     const bool is_last = &message == &trace.messages.back();
     EXPECT_TRUE(message.type.ends_with("::Linger")) << message.type;
     EXPECT_EQ(message.block, is_grid ? 0U : 1U);
     EXPECT_TRUE(message.is_from_host && !message.cause);
     EXPECT_EQ(message.has_failed, is_last);
-    const Trace::Time queued = message.queued.value_or(Trace::Time());
+    const perch::Trace::Time queued = message.queued.value_or(perch::Trace::Time());
     EXPECT_TRUE(queued <= message.started &&
                 (is_last ? queued > after : queued >= before && queued <= after));
   }
@@ -114,14 +113,14 @@ CASE(Tracing, EachHopNamesItsCause, "OBS-5") {
   asker.deactivate();
   replier.deactivate();
 
-  const Trace trace = device.trace();
+  const perch::Trace trace = device.trace();
   ASSERT_EQ(trace.messages.size(), 4 * chains);
   std::set<std::size_t> visited;
   for (std::size_t last = 0; last < trace.messages.size(); ++last) {
     if (trace.messages[last].type != "float") continue;
     std::vector<std::size_t> kernels;
     for (std::optional<std::size_t> at = last; at; at = trace.messages[*at].cause) {
-      const Trace::Message& message = trace.messages.at(*at);
+      const perch::Trace::Message& message = trace.messages.at(*at);
       ASSERT_TRUE(visited.insert(*at).second);
       kernels.push_back(message.kernel);
       EXPECT_EQ(message.is_from_host, !message.cause);
@@ -142,7 +141,7 @@ CASE(Tracing, EachGapHasItsReason, "OBS-6") {
       kernel.call(Linger{0});
       between(kernel);
       kernel.call(Linger{0});
-      return std::ranges::count(device.trace().gaps, reason, &Trace::Gap::reason) > 0;
+      return std::ranges::count(device.trace().gaps, reason, &perch::Trace::Gap::reason) > 0;
     });
   };
   const LaunchOptions long_lease = small_options.with_lease(1h);
@@ -165,9 +164,9 @@ CASE(Tracing, EachGapHasItsReason, "OBS-6") {
   kernel.activate();
   kernel.call(Linger{0});
   kernel.terminate();
-  const Trace trace = device.trace();
+  const perch::Trace trace = device.trace();
   EXPECT_EQ(trace.gaps.size(), kernel.metrics().leases - 1);
-  const auto gap = std::ranges::find(trace.gaps, GapReason::Deactivated, &Trace::Gap::reason);
+  const auto gap = std::ranges::find(trace.gaps, GapReason::Deactivated, &perch::Trace::Gap::reason);
   ASSERT_NE(gap, trace.gaps.end());
   EXPECT_GE(gap->entered - gap->left, 10ms);
 }
@@ -181,16 +180,16 @@ CASE(Tracing, TheRingKeepsTheNewestRecordsWhole, "OBS-7") {
     for (std::size_t calls = 0; calls < 2 * capacity || !has_read; ++calls) kernel.call(Linger{0});
   });
   for (int reads = 0; reads < 5; ++reads) {
-    const Trace trace = device.trace();
+    const perch::Trace trace = device.trace();
     EXPECT_LE(trace.messages.size() + trace.gaps.size(), capacity);
-    EXPECT_TRUE(std::ranges::is_sorted(trace.messages, {}, &Trace::Message::started));
+    EXPECT_TRUE(std::ranges::is_sorted(trace.messages, {}, &perch::Trace::Message::started));
   }
   has_read = true;
   caller.get();
   EXPECT_FALSE(kernel.call_for(Linger{0, true}, long_timeout));
   kernel.terminate();
 
-  const Trace trace = device.trace();
+  const perch::Trace trace = device.trace();
   const perch::Metrics metrics = kernel.metrics();
   EXPECT_EQ(trace.messages.size() + trace.gaps.size(), capacity);
   EXPECT_EQ(trace.kernels.at(0).dropped, metrics.handled + metrics.leases - 1 - capacity);
