@@ -3,6 +3,7 @@
 
 #include "core/launch/validate.hpp"
 #include "perch/detail/protocol/sizes.hpp"
+#include "perch/detail/protocol/trace.hpp"
 
 namespace perch::detail {
 
@@ -42,12 +43,42 @@ inline void validate_resources(std::string_view kernel, LaunchOptions& options, 
     check.refuse(Status::InvalidArgument, "idle_timeout is ", options.idle_timeout->count(),
                  " ns, but must not be negative");
   }
+  if (options.wait_policy > WaitPolicy::Sleep)
+    check.refuse(Status::InvalidArgument, "wait_policy is no value of WaitPolicy");
 
   const std::uint32_t default_span_bytes = sizes.accepts_span || sizes.returns_span ? 1024 : 0;
   options.max_message_size =
       options.max_message_size.value_or(std::max(sizes.message_bytes, default_span_bytes));
   check.range("max_message_size", *options.max_message_size, sizes.message_bytes, wire::max_message_bytes,
               " bytes, so that it holds the largest accepted type");
+}
+
+// Checks the capacities that only some handlers have, and fills in their defaults for those.
+inline void validate_rings(std::string_view kernel, LaunchOptions& options,
+                           const KernelDescriptor& descriptor) {
+  const Checker check{kernel};
+  const auto require_capacity = [&](const char* name, std::size_t capacity, std::size_t most,
+                                    const char* unit) {
+    check.range(name, capacity, 1, most, unit);
+    if (!std::has_single_bit(capacity))
+      check.refuse(Status::InvalidArgument, name, " is ", capacity, ", but must be a power of two");
+    return capacity;
+  };
+  if (std::ranges::count(descriptor.call_shapes, wire::CallShape::Kind::Stream, &wire::CallShape::kind) > 0) {
+    options.stream_capacity = require_capacity("stream_capacity", options.stream_capacity.value_or(64),
+                                               wire::max_stream_capacity, " items");
+  } else if (options.stream_capacity) {
+    check.refuse(
+        Status::InvalidArgument,
+        "stream_capacity is set, but the handler accepts no ServerCall whose reply is a ReplyStream");
+  }
+  if (descriptor.clock_probe != nullptr) {
+    options.trace_capacity = require_capacity("trace_capacity", options.trace_capacity.value_or(4096),
+                                              wire::max_trace_capacity, " records");
+  } else if (options.trace_capacity) {
+    check.refuse(Status::InvalidArgument,
+                 "trace_capacity is set, but the handler's PERCH_TRAITS lacks perch::Tracing::On");
+  }
 }
 
 }  // namespace perch::detail

@@ -152,6 +152,8 @@ void Mailbox::publish(std::size_t count, bool with_packet) {
   if (!is_held_) [[likely]]
     write_doorbell(wire::Doorbell::tail_word, wire::tail_value(published, with_packet));
   input_slot_ = wire::slot_after(input_slot_, count, config_.layout.input_capacity);
+  if (send_times_) [[unlikely]]
+    send_times_->note(published - count, published);
 }
 
 void Mailbox::write_doorbell(std::size_t word, std::uint64_t value) {
@@ -167,6 +169,10 @@ void Mailbox::mark_hold() {
 void Mailbox::release_holds(std::uint64_t count) {
   for (; holds_released_ < count; ++holds_released_) marks_.pop_front();
   is_held_ = !marks_.empty();
+  withdraw_packet();
+}
+
+void Mailbox::withdraw_packet() {
   write_doorbell(wire::Doorbell::tail_word, wire::tail_value(is_held_ ? marks_.front() : sent(), false));
 }
 

@@ -11,9 +11,11 @@
 
 #include <array>
 #include <deque>
+#include <memory>
 #include <span>
 #include <vector>
 
+#include "core/queue/send_times.hpp"
 #include "core/support/spin_lock.hpp"
 #include "perch/detail/abi/messaging.hpp"
 #include "perch/detail/protocol/sizes.hpp"
@@ -33,6 +35,12 @@ class Mailbox {
  public:
   Mailbox(const MailboxConfig& config, std::byte* memory);
 
+  // A traced kernel calls this before its first message.
+  void keep_send_times(std::size_t messages) { send_times_ = std::make_unique<SendTimes>(messages); }
+  [[nodiscard]] std::optional<Clock::time_point> send_time(std::uint64_t message) const {
+    return send_times_->find(message);
+  }
+
   // The block's polling evicts the doorbell from this core's cache. Prefetching it early hides that miss.
   void prefetch_doorbell() const {
     __builtin_prefetch(&doorbell().words.front(), 1);
@@ -46,6 +54,8 @@ class Mailbox {
   Progress enqueue(const BatchDesc& batch, std::size_t done, Fill fill);
   // Queues a call, and sets the ticket's message and slot.
   Progress enqueue_call(std::span<const std::byte> message, Ticket& ticket);
+  // Makes the block take from the ring a message that it has not yet read in the doorbell.
+  void withdraw_packet();
   // Hides every later message from the block until this hold is released; see event_gate.hpp.
   void mark_hold();
   // Releases the first `count` holds that were ever marked.
@@ -146,6 +156,7 @@ class Mailbox {
 
   const MailboxConfig& config_;
   std::byte* memory_;
+  std::unique_ptr<SendTimes> send_times_;
   std::vector<Call> calls_;
   std::vector<ReplyReservation> reservations_;
 

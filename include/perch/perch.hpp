@@ -1,5 +1,5 @@
-// Includes all of Perch but half.hpp, math.hpp and mpi.hpp. A file that was named to perch_kernel_sources()
-// gets the device side too.
+// Includes all of Perch but chrome_trace.hpp, half.hpp, math.hpp and mpi.hpp. A file that was named to
+// perch_kernel_sources() gets the device side too.
 #pragma once
 
 /// @namespace perch
@@ -12,6 +12,8 @@
 
 #include "perch/buffer.hpp"
 #include "perch/channel.hpp"
+#include "perch/clock.hpp"
+#include "perch/completion_queue.hpp"
 #include "perch/copyable.hpp"
 #include "perch/device.hpp"
 #include "perch/error.hpp"
@@ -22,11 +24,15 @@
 #include "perch/launch_config.hpp"
 #include "perch/launch_extent.hpp"
 #include "perch/launch_options.hpp"
+#include "perch/log.hpp"
+#include "perch/reply_stream.hpp"
 #include "perch/router.hpp"
+#include "perch/server_call.hpp"
 #include "perch/shared_layout.hpp"
 #include "perch/sharing.hpp"
 #include "perch/stream.hpp"
 #include "perch/strided_span.hpp"
+#include "perch/trace.hpp"
 
 #if PERCH_COMPILING_KERNELS
 #include "perch/device/atomic.hpp"

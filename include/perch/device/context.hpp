@@ -148,8 +148,18 @@ class Context : public detail::ContextBase<Handler> {
   /// A `forward` still sends its message, and the failure is still counted. If this call comes first, in the
   /// leader or before a `sync`, the caller gets `code`. If the `forward` does, it gets the other kernel's
   /// reply.
+  ///
+  /// For a ServerCall this also does what `Responder::fail` does, so its caller gets the first code.
   PERCH_DEVICE void fail(std::uint32_t code) const {
     invocation_.fail(Outcome::make(Outcome::Kind::Failed, code));
+  }
+
+  /// Faults on purpose, as `LaunchContext::trap` does. Unless the handler is scheduled, it first answers the
+  /// messages that the block has finished, and tells the host which block and message trapped.
+  PERCH_DEVICE void trap() const {
+    if constexpr (!is_scheduled)
+      detail::report_trap(*invocation_.block, invocation_.sends.place, invocation_.type);
+    LaunchContext::trap();
   }
 
   /// For a handler that returns a span, this is the reply's own slot, `max_message_size` bytes long. For a

@@ -51,10 +51,12 @@ struct SendArgs : SendMode {
   const PreparedSlot* prepared = nullptr;
 };
 
-template <class Senders, bool Ordered>
+// A traced kernel has an Observer, which is called with the endpoint and the position of each packet.
+template <class Senders, bool Ordered, class Observer>
 class LinkWriter {
  public:
-  PERCH_DEVICE LinkWriter(const K2kView& k2k, Senders senders) : k2k_(k2k), senders_(senders) {}
+  PERCH_DEVICE LinkWriter(const K2kView& k2k, Senders senders, Observer observer)
+      : k2k_(k2k), senders_(senders), observer_(observer) {}
 
   template <class Message>
   [[nodiscard]] PERCH_DEVICE Status send(DestinationId to, const Message& message,
@@ -81,6 +83,8 @@ class LinkWriter {
   }
 
  private:
+  static constexpr bool is_observed = !std::same_as<Observer, Nothing>;
+
   // A message's first hop, and for a topic the range of its other hops in the table.
   struct Route {
     std::uint32_t tx = 0, type = 0;
@@ -185,6 +189,7 @@ class LinkWriter {
       wire::Endpoint& tx = k2k_.tx()[route.tx()];
       tx.position = slot.position + 1;
       consume_credit(k2k_, tx, slot.position);
+      if constexpr (is_observed) observer_(tx, slot.position);
       return true;
     }
     return false;
@@ -237,6 +242,9 @@ class LinkWriter {
       write_value(slot, head, message);
     }
     if (senders_.group().rank == 0) consume_credit(k2k_, tx, slot.position);
+    if constexpr (is_observed) {
+      if (senders_.group().rank == 0) observer_(tx, slot.position);
+    }
   }
 
   // Stores a packet, with the value if that fits.
@@ -293,6 +301,7 @@ class LinkWriter {
 
   K2kView k2k_;
   Senders senders_;
+  Observer observer_;
 };
 
 }  // namespace perch::detail

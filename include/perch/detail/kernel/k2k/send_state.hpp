@@ -7,6 +7,20 @@
 
 namespace perch::detail {
 
+// Where a message from the host lies in the block's batch. Only a ServerCall and a trap read this. It holds
+// no pointer to the Stage, because that would change the code of kernels that have neither.
+struct BatchPlace {
+  // A message in an RxSlot, and any message in a grid's other blocks, has no known place.
+  enum class Source : std::uint8_t { Unknown, Packet, Backlog };
+
+  Source source = Source::Unknown;
+  std::uint64_t first = 0;  // This is the number of the first staged message.
+  std::uint32_t done = 0;   // The block has finished this many staged messages.
+  std::uint32_t index = 0;
+
+  [[nodiscard]] constexpr bool is_packet() const { return source == Source::Packet; }
+};
+
 template <Scope Who>
 struct SendState {
   K2kView k2k{};
@@ -17,6 +31,7 @@ struct SendState {
   const PreparedSlot* prepared = nullptr;
   // At grid scope, `forward` stores its outcome here, and not in the outcome that all blocks share.
   wire::Outcome* staged_outcome = nullptr;
+  BatchPlace place{};
 };
 
 // Gives each message a SendQuota whose count is zero, with no barrier other than the one between messages.
