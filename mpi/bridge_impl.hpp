@@ -6,6 +6,7 @@
 
 #include "core/support/log.hpp"
 #include "core/support/no_destructor.hpp"
+#include "mpi/finalize_hook.hpp"
 #include "mpi/progress_engine.hpp"
 
 namespace perch::detail {
@@ -38,23 +39,12 @@ class BridgeImpl : Noncopyable {
   BridgeImpl(Runtime& runtime, const Connection& connection)
       : routes_(runtime, connection.world_rank, connection.world_size),
         peer_timeout_(connection.peer_timeout) {
-    // MPI_Finalize starts by deleting the attributes of MPI_COMM_SELF, so this runs while MPI still works.
-    const auto on_delete = [](MPI_Comm, int, void* impl, void*) {
-      if (!is_forked_child) static_cast<BridgeImpl*>(impl)->end();
-      return MPI_SUCCESS;
-    };
-    check_mpi(MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, on_delete, &finalize_key_, nullptr),
-              "MPI_Comm_create_keyval");
-    engine_ = std::make_unique<ProgressEngine>(connection, routes_);
-    MPI_Comm_set_attr(MPI_COMM_SELF, finalize_key_, this);
+    // Nothing may throw once its threads run.
+    engine_ = std::make_unique<ProgressEngine>(connection, routes_);  // NOLINT(*-prefer-member-initializer)
   }
 
   ~BridgeImpl() {
     end();
-    if (!is_mpi_finalized()) {
-      MPI_Comm_delete_attr(MPI_COMM_SELF, finalize_key_);
-      MPI_Comm_free_keyval(&finalize_key_);
-    }
     if (is_abandoned_) leak(engine_.release());
   }
 
@@ -159,7 +149,7 @@ class BridgeImpl : Noncopyable {
 
   // Shuts down, or abandons the other ranks if that fails.
   void end() noexcept {
-    if (has_ended_) return;
+    if (has_ended_ || !engine_) return;
     if (std::uncaught_exceptions() <= exceptions_at_start_ && !Runtime::is_exiting()) {
       try {
         // Another rank may still activate the kernel that blocks this one.
@@ -176,7 +166,6 @@ class BridgeImpl : Noncopyable {
   Clock::duration peer_timeout_;
   int exceptions_at_start_ = std::uncaught_exceptions();
   std::unique_ptr<ProgressEngine> engine_;
-  int finalize_key_ = MPI_KEYVAL_INVALID;
   std::shared_timed_mutex routing_;
   std::atomic<bool> has_closed_routes_ = false;
 
@@ -186,6 +175,8 @@ class BridgeImpl : Noncopyable {
   std::future<void> all_gone_;
   bool has_ended_ = false;
   bool is_abandoned_ = false;
+
+  FinalizeHook finalize_hook_{[this] { end(); }};  // This is last, because `end` uses all the others.
 };
 
 }  // namespace perch::detail

@@ -1,8 +1,6 @@
-# Adds the tests that run under mpirun. The variables tell Open MPI to allow more ranks than cores, to run as any user,
-# and to use only shared memory.
-set(on_this_machine OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_rmaps_base_oversubscribe=1
-    PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe OMPI_MCA_hwloc_base_binding_policy=none
-    OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader OMPI_MCA_btl_vader_single_copy_mechanism=none OMPI_MCA_oob_tcp_if_include=lo)
+# Adds the tests that run under mpirun. The variables in open-mpi.env tell Open MPI to allow more ranks than cores, to run
+# as any user, and to use only shared memory.
+file(STRINGS open-mpi.env on_this_machine)
 function(add_ranks_test name)
   add_test(NAME ${name} COMMAND ${ARGN})
   set_tests_properties(${name} PROPERTIES ENVIRONMENT "${on_this_machine}" LABELS device RUN_SERIAL ON)

@@ -270,13 +270,24 @@ CASE(OwnMpiInit, FinalizeShutsDown, "MPI-3 MPI-2") {
   int level = 0;
   MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &level);
   const auto early = perch::Device().spawn("early", Sink{}, k2k_options);
-  const Participant self;
+  Participant self;  // NOLINT(misc-const-correctness): an attribute's value is not const.
   const auto sink = self.device.spawn("sink", Sink{}, k2k_options.with_inbox_capacity(4));
   const auto source = self.device.spawn("source", Source{}, k2k_options);
   self.barrier();
   EXPECT_TRUE(refuses(Status::InvalidState, {"before the first Bridge"},
                       [&] { return self.address<SeqMessage>(next_of(self), "early"); }));
   source.call(Emit{self.route<SeqMessage>("source", next_of(self), "sink"), hops()});
+#ifdef MPICH_VERSION
+  // This attribute is the newest, so its callback is the first thing that runs without MPICH's locking.
+  const auto expect_shut_down = [](MPI_Comm, int, void* participant, void*) {
+    EXPECT_TRUE(refuses(Status::InvalidState, {"shut down"},
+                        [&] { static_cast<const Participant*>(participant)->wait_idle(); }));
+    return MPI_SUCCESS;
+  };
+  int key = MPI_KEYVAL_INVALID;
+  MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, expect_shut_down, &key, nullptr);
+  MPI_Comm_set_attr(MPI_COMM_SELF, key, &self);
+#endif
   MPI_Finalize();
   EXPECT_EQ(sink.call(GetStats{}), (Sink::Stats{hops(), 0}));
 }
