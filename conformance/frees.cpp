@@ -12,7 +12,7 @@ constexpr std::size_t mebibyte = std::size_t{1} << 20U;
 // Returns a kernel that stays on the GPU until it is asked to leave, unless launches are blocking.
 perch::Kernel<Sequencer> spawn_bystander(std::string_view name = "bystander") {
   auto kernel =
-      spawn_sequencer(launches_block() ? small_options : small_options.with_lease(perch::forever), name);
+      spawn_sequencer(launches_block() ? small_options : small_options.with_lease(longest_lease()), name);
   kernel.call(0U);
   return kernel;
 }

@@ -296,9 +296,9 @@ CASE(GridScope, AnUnlimitedLeaseIsRefusedWhereCooperativeKernelsAreTimeSliced, "
   const perch::Device device;
   const auto first = device.spawn("first", GridReduce{}, few_blocks);
   const auto spawn = [&] {
-    return device.spawn("second", GridReduce{}, few_blocks.with_lease(perch::forever));
+    return device.spawn("second", GridReduce{}, few_blocks.with_lease(longest_lease()));
   };
-  if (device.limits().max_cooperative_kernels > 1) {
+  if (device.limits().max_cooperative_kernels > 1 || !device.capabilities().unlimited_leases) {
     expect_reductions(spawn(), 0);
   } else {
     EXPECT_TRUE(refuses(Status::DoesNotFit, {"take turns", "unlimited"}, spawn));

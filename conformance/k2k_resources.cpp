@@ -141,8 +141,8 @@ CASE(DestroyedRequester, EndsNoOtherKernelsLease, "K2K-21 PRO-7") {
     // Blocking launches allow no endless lease, and HIP cuts long leases while it destroys a stream.
     const bool keeps_lease =
         !perch::backend_name().starts_with("hip") && device.limits().max_resident_kernels > 4;
-    const auto bystander =
-        device.spawn("bystander", Sink{}, keeps_lease ? k2k_options.with_lease(perch::forever) : k2k_options);
+    const auto bystander = device.spawn("bystander", Sink{},
+                                        keeps_lease ? k2k_options.with_lease(longest_lease()) : k2k_options);
     bystander.call(GetStats{});
     const std::uint64_t leases = keeps_lease ? settled_leases(bystander) : 0;
     source.reset();

@@ -144,10 +144,19 @@ CASE(Leases, PerchsOwnCallsCompleteBesideAVeryLongLease, "LEA-4") {
   in_own_process([] { expect_own_calls_to_complete(1h); });
 }
 
+// Returns whether the device has no unlimited leases, in which case this checks the refusal.
+bool is_refused_by_watchdog(const auto& spawn_unlimited) {
+  if (perch::Device().capabilities().unlimited_leases) return false;
+  EXPECT_TRUE(refuses(Status::Unsupported, {"unlimited", "watchdog"}, spawn_unlimited));
+  report_unsupported("unlimited_leases");
+  return true;
+}
+
 CASE(Leases, KeepTheirLengthAtTopPriorityBesideAnUnlimitedOne, "LEA-4") {
   const auto spawn_unlimited = [] {
     return spawn_sequencer(small_options.with_priority(255).with_lease(perch::forever), "unlimited");
   };
+  if (is_refused_by_watchdog(spawn_unlimited)) return;
   if (launches_block()) {
     EXPECT_TRUE(refuses(Status::DoesNotFit, {"unlimited", "blocking"}, spawn_unlimited));
     return;
@@ -210,8 +219,9 @@ CASE(Residency, AKernelThatCanNeverFitIsRefusedWithTheNumbers, "LEA-6") {
 
 CASE(Residency, AnUnlimitedLeaseIsRefusedWhereKernelsWouldBeTimeSliced, "LEA-6") {
   const auto first = spawn_sequencer(whole_gpu(), "first");
-  EXPECT_TRUE(refuses(Status::DoesNotFit, {"unlimited", "take turns"},
-                      [&] { return spawn_sequencer(whole_gpu().with_lease(perch::forever)); }));
+  const auto spawn_unlimited = [] { return spawn_sequencer(whole_gpu().with_lease(perch::forever)); };
+  if (is_refused_by_watchdog(spawn_unlimited)) return;
+  EXPECT_TRUE(refuses(Status::DoesNotFit, {"unlimited", "take turns"}, spawn_unlimited));
   first.terminate();
   if (launches_block()) return;
   const auto owner = spawn_sequencer(whole_gpu().with_lease(perch::forever), "owner");

@@ -181,7 +181,7 @@ CASE(OnDemand, ForeignFreesEndAnyLeaseOrTheCallSaysWhyNot, "LEA-10") {
     EXPECT_EQ(perch::set_leave_on_demand(true).is_on, result.is_on);
     const bool is_unlimited = result.is_on && !launches_block();
     const Kernels kernels =
-        spawn_many(2, is_unlimited ? small_options.with_lease(perch::forever) : small_options);
+        spawn_many(2, is_unlimited ? small_options.with_lease(longest_lease()) : small_options);
     const Traffic traffic(kernels);
     ASSERT_TRUE(traffic.makes_progress());
     EXPECT_TRUE(completes_beside(kernels, [&] {
@@ -207,7 +207,7 @@ CASE(OnDemand, OnceItIsOffAForeignFreeWaitsForTheLeaseAgain, "LEA-10") {
     auto memory = foreign_memory(4096);
     perch::set_leave_on_demand(true);
     perch::set_leave_on_demand(false);
-    const auto kernel = spawn_sequencer(small_options.with_lease(perch::forever));
+    const auto kernel = spawn_sequencer(small_options.with_lease(longest_lease()));
     EXPECT_EQ(kernel.call(0U), (Response{0, 0, 0}));
     settled_leases(kernel);
     std::future<void> freeing = std::async(std::launch::async, [&] { memory.reset(); });

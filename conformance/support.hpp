@@ -48,6 +48,11 @@ inline std::uint32_t rounds(std::uint32_t on_reference, std::uint32_t on_gpu) {
 // as a kernel is.
 inline bool launches_block() { return perch::Device().limits().max_resident_kernels == 1; }
 
+// Returns `forever`, or where that is refused a lease that is long enough for a case.
+inline std::chrono::nanoseconds longest_lease() {
+  return perch::Device().capabilities().unlimited_leases ? perch::forever : 1h;
+}
+
 // Polls `holds` until it is true. Returns false if that takes longer than `long_timeout`.
 template <class Condition>
 bool eventually(const Condition& holds) {
@@ -212,12 +217,14 @@ class Gate {
     std::uint64_t timeout_ticks;
 
     PERCH_DEVICE std::uint32_t operator()(perch::Context<Handler>& ctx, std::uint32_t value) const {
-      if (ctx.is_leader()) (*this)(ctx);
+      if (ctx.is_leader()) wait(ctx);
       return value;
     }
 
     // This overload lets the handler be launched as an ordinary kernel.
-    PERCH_DEVICE void operator()(perch::LaunchContext& ctx) const {
+    PERCH_DEVICE void operator()(perch::LaunchContext& ctx) const { wait(ctx); }
+
+    PERCH_DEVICE void wait(const auto& ctx) const {
       using Word = perch::AtomicRef<std::uint32_t, perch::MemoryScope::System>;
       Word(*entered).store(1);
       for (const std::uint64_t start = ctx.ticks();

@@ -106,9 +106,7 @@ Properties open(int device) {
     open_context(device);
   });
   Properties properties = on_device(device, [&] { return properties_of(gpu); });
-  properties.capabilities.host_atomics = gpu.hostNativeAtomicSupported != 0;
-  properties.limits.max_shared_memory_per_block = gpu.sharedMemPerBlockOptin;
-  describe_nvidia_gpu(gpu.major, gpu.minor, gpu.cooperativeLaunch != 0, properties);
+  keeping_last_error([&] { describe_nvidia_gpu(device, properties); });
   properties.capabilities.cooperative_capture = true;
   // No attribute reports the largest cluster. The data-centre GPUs allow twice the portable size, if a
   // kernel's blocks fit.

@@ -104,7 +104,8 @@ class Machine {
   // If set, a cooperative grid's first block starts only once the others have ended, as on a GPU that has
   // overstated its occupancy. The tests of the co-residency check set it.
   std::atomic<bool> starts_partial_grids = false;
-  std::atomic<bool> was_reset = false;  // The tests set this, in place of a vendor's device reset.
+  std::atomic<bool> has_watchdog = false;  // The tests set this before they open a device.
+  std::atomic<bool> was_reset = false;     // The tests set this, in place of a vendor's device reset.
 
   // As on a GPU, the first fault stops every kernel and fails every later call.
   void fault(std::string cause);

@@ -48,6 +48,11 @@ void ResidencyManager::require_admissible(const Resident& kernel) const {
   }
   if (unlimited == nullptr) return;
   const Checker check{kernel.name()};
+  if (!device_.capabilities.unlimited_leases) {
+    check.refuse(Status::Unsupported,
+                 "its lease is unlimited, but this GPU has a display watchdog, which would kill it and lose "
+                 "the device; give it a finite lease, or use a GPU that drives no display");
+  }
   if (device_.launches_block) {
     check.refuse(Status::DoesNotFit,
                  "its lease is unlimited, but launches are blocking here, so kernels take turns; give it a "

@@ -6,21 +6,6 @@
 #include "backends/cuda/nvidia_streams.hpp"
 
 namespace perch::detail::driver {
-namespace {
-
-// hipDeviceGetAttribute would link the driver's library, and then a program could not start on a machine with
-// no driver and report that.
-int attribute(int device, cudaDeviceAttr which) {
-  int value = 0;
-  check(from_cuda(cudaDeviceGetAttribute(&value, which, device)), "reading an attribute of the device");
-  return value;
-}
-
-std::size_t shared_memory_limit(int device) {
-  return static_cast<std::size_t>(attribute(device, cudaDevAttrMaxSharedMemoryPerBlockOptin));
-}
-
-}  // namespace
 
 std::string_view name() { return "hip-nvidia"; }
 std::string_view platform::vendor() { return "NVIDIA"; }
@@ -48,10 +33,8 @@ bool may_try_launch(int device) noexcept try {
   return false;
 }
 
-void platform::describe(int device, const hipDeviceProp_t& gpu, Properties& properties) {
-  describe_nvidia_gpu(gpu.major, gpu.minor, gpu.cooperativeLaunch != 0, properties);
-  properties.capabilities.host_atomics = attribute(device, cudaDevAttrHostNativeAtomicSupported) != 0;
-  properties.limits.max_shared_memory_per_block = shared_memory_limit(device);
+void platform::describe(int device, const hipDeviceProp_t& /*gpu*/, Properties& properties) {
+  describe_nvidia_gpu(device, properties);
 }
 
 unsigned platform::guaranteed_blocks(int /*device*/, unsigned /*block_size*/) {
@@ -66,7 +49,8 @@ hipError_t platform::allocate_fine_grained(void*& memory, std::size_t bytes) {
 
 void platform::allow_all_shared_memory(int device, const void* kernel, std::size_t static_bytes) {
   check(hipFuncSetAttribute(kernel, hipFuncAttributeMaxDynamicSharedMemorySize,
-                            static_cast<int>(shared_memory_limit(device) - static_bytes)),
+                            nvidia_attribute(device, cudaDevAttrMaxSharedMemoryPerBlockOptin) -
+                                static_cast<int>(static_bytes)),
         "raising a kernel's limit on shared memory");
 }
 

@@ -407,6 +407,18 @@ TEST(Kokkos, AHandlerTakesAViewsDataAndAViewWrapsABuffer) {
   });
 }
 
+TEST(Watchdog, RefusesAnUnlimitedLeaseAndShortensALongOne) {
+  in_own_process([] {
+    perch::detail::reference::Machine::get().has_watchdog = true;
+    EXPECT_FALSE(perch::Device().capabilities().unlimited_leases);
+    EXPECT_TRUE(refuses(Status::Unsupported, {"unlimited", "watchdog"},
+                        [] { return spawn_sequencer(small_options.with_lease(perch::forever)); }));
+    const auto kernel = spawn_sequencer(small_options.with_lease(1h));
+    const std::uint64_t leases = settled_leases(kernel);
+    EXPECT_TRUE(eventually([&] { return kernel.metrics().leases >= leases + 2; }));
+  });
+}
+
 struct SlowHandler {
   using Accepts = perch::Messages<int>;
   std::atomic<int>* steps;

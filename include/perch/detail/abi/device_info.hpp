@@ -27,6 +27,8 @@ struct Capabilities {
   bool cooperative = false;        ///< Grids can be launched cooperatively.
   /// Such a launch also works inside the application's own stream capture.
   bool cooperative_capture = false;
+  /// A lease can be `forever`. This is false under a display watchdog, which kills a kernel after seconds.
+  bool unlimited_leases = true;
 };
 
 /// The limits of a device.
