@@ -99,6 +99,21 @@ CASE(Completion, TheDescriptorFollowsCallsAndASubscription, "CMP-3 CMP-4") {
   EXPECT_FALSE(becomes_readable(queue, 0ms));
 }
 
+CASE(Completion, TheDescriptorTakesNoMessageFromASubscription, "CMP-3") {
+  const perch::Device device;
+  const auto source = device.spawn("source", Source{}, small_options);
+  const perch::Topic<SeqMessage> topic(device);
+  topic.add_publisher(source);
+  const auto subscription = topic.subscribe_host(4);
+  {
+    const CompletionQueue queue;
+    queue.add(subscription, 1);
+    source.call(Emit{topic.address(), 1});
+    ASSERT_TRUE(becomes_readable(queue, long_timeout));
+  }
+  EXPECT_EQ(subscription.try_receive().value(), (SeqMessage{0, 0}));
+}
+
 // A coroutine that starts at once, and that lives as long as this does.
 class Task {
  public:

@@ -120,6 +120,32 @@ CASE(Faults, ATrapInALoneMessageIsNamed, "FLT-4") {
   });
 }
 
+struct TrapPastGate {
+  using Accepts = perch::Messages<std::uint32_t>;
+  PERCH_TRAITS(perch::Scope::Thread);
+  Gate::Handler gate;
+
+  PERCH_DEVICE void operator()(perch::Context<TrapPastGate>& ctx, std::uint32_t /*value*/) const {
+    gate.wait(ctx);
+    ctx.trap();
+  }
+};
+
+CASE(Faults, MessagesThatCameAfterATrapBeganAreNotInDoubt, "FLT-4") {
+  in_own_process([] {
+    Gate gate;
+    const auto kernel = perch::Device().spawn("trapping", TrapPastGate{gate.handler()}, small_options);
+    perch::Future<void> first = kernel.call_async(0U);
+    ASSERT_TRUE(gate.wait_until_entered());
+    for (std::uint32_t value = 1; value < 8; ++value) kernel.send(value);
+    gate.open();
+    EXPECT_EQ(first.get_for(long_timeout).status(), Status::DeviceLost);
+    const auto unhandled = kernel.terminate();
+    EXPECT_EQ(unhandled.size(), 8U);
+    for (const auto& each : unhandled) EXPECT_EQ(each.in_doubt, each.message == 0);
+  });
+}
+
 CASE(Faults, ReachAKernelThatIsNotResident, "FLT-1") {
   in_own_process([] {
     const auto kernel = spawn_sequencer(small_options.without_auto_activate());

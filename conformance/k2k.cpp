@@ -41,9 +41,7 @@ CASE_P(K2k, ManySendersReachOneInboxOnceEachAndInOrder, "K2K-1 K2K-16") {
 // other links.
 CASE_P(K2k, AStreamFromOneSenderDoesNotStarveAnother, "K2K-2") {
   const LaunchOptions options = under_stress(LaunchOptions::single_block(rounds(16, 96)));
-  // If the kernels take turns, each request costs two launches.
-  const bool takes_turns = GetParam().one_at_a_time || GetParam().lease < 1ms || launches_block();
-  const std::uint32_t count = rounds(300, takes_turns ? 1'000 : 30'000);
+  const std::uint32_t count = rounds(300, GetParam().takes_turns() ? 1'000 : 30'000);
   const auto sink = device.spawn("sink", Sink{}, options);
   const auto requester = device.spawn("requester", Source{1}, options);
   const auto other = device.spawn("other", Source{2}, options);

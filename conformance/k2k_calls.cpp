@@ -51,8 +51,7 @@ class K2kCalls : public K2kFixture, public testing::WithParamInterface<StressCon
 
   static bool first_blocks(std::size_t from, std::size_t to) { return from == 0 && to == 0; }
   [[nodiscard]] static std::uint32_t calls() {
-    return GetParam().one_at_a_time || GetParam().lease < 1ms || launches_block() ? rounds(30, 100)
-                                                                                  : rounds(300, 20'000);
+    return GetParam().takes_turns() ? rounds(30, 100) : rounds(300, 20'000);
   }
 
   const LaunchOptions options = GetParam().apply(k2k_options.with_block_size(33).with_inbox_capacity(4));

@@ -216,6 +216,9 @@ struct StressCondition {
   KernelMode mode;
   bool one_at_a_time;
 
+  // Whether a message from one kernel to another costs a launch.
+  [[nodiscard]] bool takes_turns() const { return one_at_a_time || lease < 1ms || launches_block(); }
+
   [[nodiscard]] LaunchOptions apply(LaunchOptions options) const {
     options = options.with_lease(lease).with_mode(mode);
     // A block that has enough threads for the doorbell's packet takes another path than one that has not.

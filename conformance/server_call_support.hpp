@@ -19,6 +19,7 @@ struct Inquiry {
     Hold,      // It only keeps the responder.
     Fail,      // Its last thread calls Context::fail with the inquiry's id.
     Forward,   // It forwards the call, for the next kernel to hold.
+    Replace,   // It forwards the held call that has the id before its own, and holds this one.
   };
 
   std::uint32_t id;
@@ -73,6 +74,7 @@ struct Holder : HolderTraits<Who, Forwards> {
     }
     if constexpr (Forwards) {
       if (plan == Inquiry::Plan::Forward) ctx.forward(next, {call.responder, {id, Inquiry::Plan::Hold}});
+      if (plan == Inquiry::Plan::Replace) ctx.forward(next, {held[id - 1].inquiry, {id - 1}});
     }
     if (!ctx.is_leader() || plan == Inquiry::Plan::Forward) return;
     held[id].inquiry = call.responder;

@@ -1,4 +1,6 @@
 // Cases for deferred and streamed replies, cancellation and deadlines.
+#include <future>
+
 #include "k2k_support.hpp"
 #include "server_call_support.hpp"
 
@@ -59,7 +61,12 @@ TYPED_CASE(ServerCallScopes, RepliesAreDeferredStreamedAndCancelled, "SRV-1 SRV-
   EXPECT_TRUE(refuses(Status::Cancelled, {"'holder'", "cancelled"}, [&] { return cancelled.get(); }));
   kernel.activate();
   kernel.wait_idle();
+  kernel.deactivate();
+  static_cast<void>(kernel.call_async(Subscribe{6}));
+  kernel.activate();
+  kernel.wait_idle();
   EXPECT_FALSE(calls.has_run(5));
+  EXPECT_FALSE(calls.has_run(6));
   EXPECT_TRUE(calls.has_run(4));
 }
 
@@ -185,6 +192,65 @@ CASE(ServerCalls, AForwardedCallEndsWithTheKernelThatHasIt, "SRV-8 SRV-5") {
                front.try_call_async(Inquiry{6, Plan::Complete}).value()};
   EXPECT_EQ(inquiries[0].get(), Quad::of(5));
   EXPECT_EQ(inquiries[1].get(), Quad::of(6));
+}
+
+CASE(ServerCalls, ARefusedForwardEndsTheCallThatItCarries, "SRV-8") {
+  HeldCalls calls(2);
+  const auto kernel = calls.spawn<ForwardingHolder>(small_options);
+  perch::Future<Quad> forwarded = kernel.call_async(Inquiry{0});
+  perch::Future<Quad> held = kernel.call_async(Inquiry{1, Plan::Replace});
+  EXPECT_EQ(forwarded.get_for(long_timeout).status(), Status::NoRoute);
+  EXPECT_EQ(kernel.call(Act{Do::Complete, 1, 11}), Status::Ok);
+  EXPECT_EQ(held.get(), Quad::of(11));
+}
+
+CASE(ServerCalls, AWaitGivesUpOnlyOnTheInactiveKernelThatHasItsCall, "SRV-8") {
+  HeldCalls calls(3);
+  const perch::Router router{perch::Device()};
+  const auto back = calls.spawn<ForwardingHolder>(small_options, "back");
+  const auto front = calls.spawn<ForwardingHolder>(small_options.with_stall_timeout(20ms), "front",
+                                                   router.address<InquiryCall>(back));
+  router.route(front, back);
+  perch::Future<Quad> held = front.call_async(Inquiry{0, Plan::Forward});
+  router.wait_idle({front, back});
+  back.deactivate();
+  perch::Future<Quad> in_inbox = front.call_async(Inquiry{1, Plan::Forward});
+  for (perch::Future<Quad>* const call : {&held, &in_inbox})
+    EXPECT_TRUE(refuses(Status::Blocked, {"'back'", "activate"}, [&] { return call->get(); }));
+
+  std::future<Quad> kept = std::async(std::launch::async, [&] { return front.call(Inquiry{2}); });
+  EXPECT_TRUE(eventually([&] { return calls.has_run(2); }));
+  EXPECT_EQ(kept.wait_for(150ms), std::future_status::timeout);
+  EXPECT_EQ(front.call(Act{Do::Complete, 2, 2}), Status::Ok);
+  EXPECT_EQ(kept.get(), Quad::of(2));
+
+  back.activate();
+  router.wait_idle({front, back});
+  EXPECT_EQ(back.call(Act{Do::Complete, 1, 1}), Status::Ok);
+  EXPECT_EQ(in_inbox.get(), Quad::of(1));
+}
+
+CASE(ServerCalls, ALostCallsSlotIsFreedOnceAnOverrunHasEnded, "SRV-8") {
+  // Under blocking launches, nothing else would run beside the overrun.
+  if (launches_block()) return;
+  in_own_process([] {
+    HeldCalls calls(2);
+    Gate gate;
+    const perch::Router router{perch::Device()};
+    const auto back = calls.spawn<ForwardingHolder>(small_options, "back");
+    const auto front = calls.spawn<ForwardingHolder>(small_options.with_output_queue_capacity(1), "front",
+                                                     router.address<InquiryCall>(back));
+    router.route(front, back);
+    const auto slow = perch::Device().spawn("slow", gate.handler(), small_options);
+    perch::Future<Quad> lost = front.call_async(Inquiry{0, Plan::Forward});
+    router.wait_idle({front, back});
+    slow.send(0U);
+    ASSERT_TRUE(gate.wait_until_entered());
+    back.terminate();
+    EXPECT_EQ(lost.get_for(0s).status(), Status::Terminated);
+    gate.open();
+    EXPECT_EQ(front.call_for(Inquiry{1, Plan::Complete}, long_timeout).value(), Quad::of(1));
+  });
 }
 
 CASE(ServerCalls, MisuseIsRefusedByName, "SRV-9") {

@@ -193,7 +193,6 @@ CASE(Tracing, TheRingKeepsTheNewestRecordsWhole, "OBS-7") {
   const perch::Metrics metrics = kernel.metrics();
   EXPECT_EQ(trace.messages.size() + trace.gaps.size(), capacity);
   EXPECT_EQ(trace.kernels.at(0).dropped, metrics.handled + metrics.leases - 1 - capacity);
-  EXPECT_EQ(kernel.trace_metrics().dropped, trace.kernels.at(0).dropped);
   EXPECT_TRUE(trace.messages.empty() || trace.messages.back().has_failed);
 }
 

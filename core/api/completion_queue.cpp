@@ -2,15 +2,12 @@
 // sources. That is the caller of `next`, and once the queue has a file descriptor also its watcher thread.
 //
 // Invariants
-//  1. `lock_` guards the sources, `ready_` and `is_signalled_`. No code of the application runs under it, and
-//     no kernel or subscription is destroyed under it.
-//  2. The watcher takes at most one result ahead, into `ready_`, which the next caller takes first. So each
-//     source's results stay in order, and a slow reader still pushes back.
-//  3. The eventfd is readable exactly while `is_signalled_` is set. The watcher sets that with `ready_`, and
-//  a
-//     caller clears it when it finds no result. The watcher does not poll in between.
-//  4. `changes_` grows after every change that can give the watcher something to poll. The watcher reads it
-//     before it looks, and sleeps only while it is the same, so no wake-up is lost.
+//  1. `lock_` guards the sources and `is_signalled_`. No code of the application runs under it, and no kernel
+//     or subscription is destroyed under it.
+//  2. The eventfd is readable exactly while `is_signalled_` is set. The watcher sets that when some source
+//  has
+//     a result, and takes none itself. A caller clears it when it finds no result.
+//  3. `changes_` advances after every change that can give a sleeping thread something to poll.
 #include "perch/completion_queue.hpp"
 
 #include <sys/eventfd.h>
@@ -19,8 +16,8 @@
 #include <system_error>
 
 #include "core/api/completion_sources.hpp"
-#include "core/k2k/host_subscriber.hpp"
 #include "core/k2k/message_types.hpp"
+#include "core/support/change_counter.hpp"
 #include "core/support/waiter.hpp"
 
 namespace perch {
@@ -35,7 +32,7 @@ class CompletionState : Noncopyable {
   ~CompletionState() {
     if (!watcher_.joinable()) return;
     is_closing_ = true;
-    wake_watcher();
+    changes_.advance();
     watcher_.join();
     close(fd_);
   }
@@ -45,29 +42,26 @@ class CompletionState : Noncopyable {
     const Runtime& runtime = source.kernel ? source.kernel->runtime() : runtime_of(*source.subscriber);
     host_spins_.store(runtime.tuning().host_spins, std::memory_order::relaxed);
     sources_.add(source, tag, continuation);
-    if (fd_ < 0 || is_signalled_) return;
     lock.unlock();
-    wake_watcher();
+    changes_.advance();
   }
 
   void forget(const Continuation& continuation) {
     CompletionSource dropped;
     const Lock lock = enter();
     dropped = sources_.forget(continuation);
-    if (!ready_ || ready_->continuation != &continuation) return;
-    dropped = std::move(ready_->record.source);
-    ready_.reset();
   }
 
   [[nodiscard]] std::size_t cancel(std::uint64_t tag) {
     const Lock lock = enter();
-    const bool has_ended = ready_ && ready_->record.is_last && ready_->continuation == nullptr;
-    return sources_.cancel(tag) + (has_ended && ready_->record.tag == tag ? 1 : 0);
+    const std::size_t count = sources_.cancel(tag);
+    changes_.advance();
+    return count;
   }
 
   [[nodiscard]] std::size_t size() {
     const Lock lock = enter();
-    return sources_.size() + (ready_ && ready_->record.is_last ? 1 : 0);
+    return sources_.size();
   }
 
   [[nodiscard]] std::optional<CompletionRecord> take(Wait wait) {
@@ -76,11 +70,12 @@ class CompletionState : Noncopyable {
     // A coroutine may start a call that ends at once, again and again, so a wait whose time is up resumes
     // only about as many more as were waiting then.
     std::optional<std::size_t> resumptions_left;
+    std::uint32_t seen = changes_.count();
     for (bool is_first = true;; is_first = false) {
       Polled polled = poll(is_first);
       if (!polled.ready) {
         if (polled.sources == 0 && ends_if_empty) return std::nullopt;
-        if (!waiter.spin(static_cast<std::uint32_t>(polled.sources) * 4 + 4) && !waiter.pause())
+        if (!waiter.spin(static_cast<std::uint32_t>(polled.sources) * 4 + 4) && !pause(waiter, seen))
           return std::nullopt;
         continue;
       }
@@ -136,14 +131,14 @@ class CompletionState : Noncopyable {
 
   [[nodiscard]] Polled poll(bool is_first) {
     Lock lock = is_first ? enter() : enter_again();
-    Polled polled{std::exchange(ready_, std::nullopt)};
-    const bool has_result = polled.ready || sources_.poll(polled.ready);
+    Polled polled;
+    const bool has_result = sources_.poll(polled.ready);
     polled.sources = sources_.size();
     if (!has_result && std::exchange(is_signalled_, false)) {
       eventfd_t count = 0;
       eventfd_read(fd_, &count);
       lock.unlock();
-      wake_watcher();
+      changes_.advance();
     }
     return polled;
   }
@@ -154,20 +149,25 @@ class CompletionState : Noncopyable {
     std::exchange(ready.continuation->resume, nullptr)();
   }
 
-  void wake_watcher() {
-    ++changes_;
-    changes_.notify_one();
+  // `seen` was read before the last poll, and this reads it again for the next. A change restarts the pacing,
+  // because a call that was just added is likely to end soon.
+  [[nodiscard]] bool pause(Waiter& waiter, std::uint32_t& seen) {
+    const bool has_time =
+        waiter.pause_by([&](Clock::duration length) { changes_.sleep_while(seen, length); });
+    if (const std::uint32_t now = changes_.count(); std::exchange(seen, now) != now) waiter.progressed();
+    return has_time;
   }
 
   void watch() {
-    std::uint32_t seen = changes_.load();
+    std::uint32_t seen = changes_.count();
     for (Waiter waiter = make_waiter(Wait::up_to(forever)); !is_closing_;) {
-      if (watch_once())
-        static_cast<void>(waiter.pause());
-      else
-        changes_.wait(seen);
-      if (const std::uint32_t now = changes_.load(); std::exchange(seen, now) != now)
+      if (watch_once()) {
+        static_cast<void>(pause(waiter, seen));
+      } else {
+        changes_.sleep_while(seen);
+        seen = changes_.count();
         waiter = make_waiter(Wait::up_to(forever));
+      }
     }
   }
 
@@ -176,10 +176,7 @@ class CompletionState : Noncopyable {
     const DriverUse use(std::nothrow);
     const Lock lock = enter_again();
     if (!use || is_signalled_ || sources_.size() == 0) return false;
-    try {
-      if (!sources_.poll(ready_)) return true;
-    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the caller's own poll throws it again.
-    }
+    if (!sources_.has_result()) return true;
     is_signalled_ = true;
     eventfd_write(fd_, 1);
     return false;
@@ -190,10 +187,9 @@ class CompletionState : Noncopyable {
   SpinLock lock_;
   std::atomic<std::uint32_t> contenders_ = 0;
   CompletionSources sources_;
-  std::optional<Ready> ready_;
   bool is_signalled_ = false;
   int fd_ = -1;
-  std::atomic<std::uint32_t> changes_ = 0;
+  ChangeCounter changes_;
   std::atomic<bool> is_closing_ = false;
   std::thread watcher_;
 };

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <list>
 
+#include "core/k2k/host_subscriber.hpp"
 #include "core/support/noncopyable.hpp"
 #include "perch/detail/abi/completion.hpp"
 
@@ -51,6 +52,16 @@ class CompletionSources : Noncopyable {
       return true;
     }
     return false;
+  }
+
+  // Whether `poll` would find a result.
+  [[nodiscard]] bool has_result() const {
+    return std::ranges::any_of(entries_, [](const Entry& entry) {
+      const CompletionSource& source = entry.source;
+      if (source.kernel) return is_complete(*source.kernel, source.ticket);
+      return entry.is_cancelled || source.subscriber->has_message() ||
+             runtime_of(*source.subscriber).residency().has_lost_device();
+    });
   }
 
   // Cancels nothing if it throws.

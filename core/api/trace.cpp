@@ -146,8 +146,7 @@ TraceMetrics trace_metrics_of(const KernelInstance& instance) {
     if (message.queued) waiting.push_back(message.started - *message.queued);
     handling.push_back(message.finished - message.started);
   }
-  return {percentiles_of(std::move(waiting)), percentiles_of(std::move(handling)),
-          builder.trace().kernels[kernel].dropped};
+  return {percentiles_of(std::move(waiting)), percentiles_of(std::move(handling))};
 }
 
 }  // namespace detail

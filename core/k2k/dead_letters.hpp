@@ -7,20 +7,9 @@
 
 namespace perch::detail {
 
-inline void refuse_request(Runtime& runtime, wire::ReplyToken token) {
-  auto* const place = reinterpret_cast<std::uint64_t*>(token.address());  // NOLINT(*-no-int-to-ptr)
-  std::vector<std::uint64_t> staged(token.words());
-  wire::complete(token, wire::Outcome::refusal(Status::Terminated), {},
-                 token.is_in_host_memory() ? place : staged.data());
-  if (!token.is_in_host_memory())
-    runtime.copy_now(std::as_bytes(std::span(staged)), reinterpret_cast<std::byte*>(place));
-}
-
 // Visits each message, and then tells those who wait for a reply to one that none will come. The rings of a
 // lost device cannot be read, so in that case it prints how many messages the senders had reported.
-// Returns the ServerCalls among the messages, whose callers have yet to be told.
-[[nodiscard]] inline std::vector<wire::CallHandle> hand_back_dead_letters(
-    K2kNode& node, FunctionRef<void(const UnhandledView&)> visit) {
+inline void hand_back_dead_letters(K2kNode& node, FunctionRef<void(const UnhandledView&)> visit) {
   K2kContext& k2k = k2k_context();
   const std::shared_lock keeping_tokens(k2k.locks.tokens);
   GraphLock lock(k2k.locks.graph);
@@ -31,16 +20,14 @@ inline void refuse_request(Runtime& runtime, wire::ReplyToken token) {
     lock.unlock();
     std::uint64_t count = 0;
     for (const LinkSetPtr& set : inbound) count += set->messages();
-    if (count == 0) return {};
+    if (count == 0) return;
     report("kernel '", node.instance().name(), "' lost its device, and with it at least ", count,
            " message(s) from kernels, which are in doubt");
-    return {};
+    return;
   }
   lock.unlock();
 
   std::vector<wire::ReplyToken> owed;
-  std::vector<wire::CallHandle> calls;
-  const std::span<const wire::CallShape> shapes = node.instance().descriptor().call_shapes;
   for (const LinkSetPtr& set : inbound) {
     for (const Link& link : set->links) {
       if (!link.has_messages()) continue;
@@ -55,16 +42,20 @@ inline void refuse_request(Runtime& runtime, wire::ReplyToken token) {
         const TypeInfo info = node.instance().descriptor().signatures[type].message;
         visit({packet.message(info), type, link.blocks.to, false, set->sender_label});
         if (packet.token.is_owed()) owed.push_back(packet.token);
-        if (!shapes.empty() && shapes[type].kind != wire::CallShape::Kind::NoServerCall)
-          calls.push_back(from_bytes<wire::CallHandle>(packet.message(info)));
       }
     }
   }
   // This comes last, so that no request is refused twice if `visit` throws and the caller tries again.
-  for (const wire::ReplyToken token : owed) refuse_request(node.runtime(), token);
+  for (const wire::ReplyToken token : owed) {
+    auto* const place = reinterpret_cast<std::uint64_t*>(token.address());  // NOLINT(*-no-int-to-ptr)
+    std::vector<std::uint64_t> staged(token.words());
+    wire::complete(token, wire::Outcome::refusal(Status::Terminated), {},
+                   token.is_in_host_memory() ? place : staged.data());
+    if (!token.is_in_host_memory())
+      node.runtime().copy_now(std::as_bytes(std::span(staged)), reinterpret_cast<std::byte*>(place));
+  }
   lock.lock();
   node.mark_handed_back();
-  return calls;
 }
 
 }  // namespace perch::detail

@@ -9,13 +9,8 @@ std::string label_in(const StallSnapshot& snapshot, NodeId id) {
   return kernel_label(kernel.name, kernel.device, snapshot.kernels.at(snapshot.subject).device);
 }
 
-std::string remedy_for(const StallSnapshot& snapshot, NodeId id) {
-  const KernelState state = snapshot.kernels.at(id).state;
-  if (state == KernelState::Active)
-    return label_in(snapshot, id) + ", which a YieldGuard keeps off the GPU; end that";
-  return concat(label_in(snapshot, id), ", which is ", state,
-                state < KernelState::Terminating ? "; activate or terminate that"
-                                                 : "; call its terminate, which hands them back");
+std::string remedy_in(const StallSnapshot& snapshot, NodeId id) {
+  return remedy_for(label_in(snapshot, id), snapshot.kernels.at(id).state);
 }
 
 // Every deadlocked block waits for another, so following the first of each leads into a cycle.
@@ -54,17 +49,24 @@ Diagnosis diagnose_receivers(const StallSnapshot& snapshot) {
       if (!is_host && !snapshot.kernels.at(other.kernel).is_stopped) continue;
       return {Status::Blocked, concat("'", snapshot.kernels.at(block.kernel).name, "' waits for room in ",
                                       is_host ? "a Subscription of the host's; receive from it"
-                                              : remedy_for(snapshot, other.kernel))};
+                                              : remedy_in(snapshot, other.kernel))};
     }
   }
   for (const auto& [id, kernel] : snapshot.kernels) {
     if (snapshot.expects_reply && id != snapshot.subject && kernel.is_stopped && kernel.has_messages)
-      return {Status::Blocked, "a reply is still owed, and messages wait in " + remedy_for(snapshot, id)};
+      return {Status::Blocked, "a reply is still owed, and messages wait in " + remedy_in(snapshot, id)};
   }
   return {};
 }
 
 }  // namespace
+
+std::string remedy_for(const std::string& label, KernelState state) {
+  if (state == KernelState::Active) return label + ", which a YieldGuard keeps off the GPU; end that";
+  return concat(label, ", which is ", state,
+                state < KernelState::Terminating ? "; activate or terminate that"
+                                                 : "; call its terminate, which hands them back");
+}
 
 // This is graph reduction: a block that waits for one which can go on is removed, until none is left to
 // remove.

@@ -58,6 +58,8 @@ struct StallSnapshot {
   std::string_view lost_receiver{};  // A kernel downstream whose device was lost while a reply was expected.
 };
 
+// Names a kernel that is stopped, and says how to get at its messages.
+[[nodiscard]] std::string remedy_for(const std::string& label, KernelState state);
 // Returns the blocks that can never get credit, because they wait only for one another.
 [[nodiscard]] WaitForGraph deadlocked_set(WaitForGraph waits);
 // A cause that another host thread could still remove counts only if `past_stall_timeout`.

@@ -31,10 +31,10 @@ class K2kFeature final : public K2kNode {
   }
 
   void hand_back(FunctionRef<void(const UnhandledView&)> visit) override {
-    const std::vector<wire::CallHandle> calls = hand_back_dead_letters(*this, visit);
+    hand_back_dead_letters(*this, visit);
     // If the device is lost, every call ends with the kernel that the host called.
     if (!instance().call_pools().empty() && !runtime().residency().has_lost_device())
-      end_lost_calls(runtime(), calls, info().name.generation);
+      end_lost_calls(runtime(), info().name.generation);
   }
 
   void withdraw(Allocation queues) noexcept override {
@@ -81,10 +81,18 @@ class K2kFeature final : public K2kNode {
 
   Diagnosis diagnose(bool past_stall_timeout, bool for_call) override {
     const GraphLock lock(k2k_.locks.graph);
-    Diagnosis diagnosis = k2k_.monitor.diagnose(*this, past_stall_timeout, for_call);
-    if (diagnosis.status == Status::Blocked || diagnosis.status == Status::Deadlock)
-      last_blockage_ = diagnosis.cause;
-    return diagnosis;
+    return noted(k2k_.monitor.diagnose(*this, past_stall_timeout, for_call));
+  }
+
+  Diagnosis diagnose_holder(std::uint32_t id, StallTimer& stall, Clock::duration stall_timeout) override {
+    const GraphLock lock(k2k_.locks.graph);
+    const K2kNode* const holder = k2k_.registry.find(id);
+    if (holder == nullptr) return {};
+    const bool is_late = stall.stalled_for(k2k_.monitor.activity(*holder, false)) >= stall_timeout;
+    if (!is_late || !holder->is_stopped()) return noted(k2k_.monitor.diagnose(*holder, is_late, false));
+    const std::string label = holder->as_receiver(runtime()).label;
+    return noted(
+        {Status::Blocked, "the call was sent on to " + remedy_for(label, holder->instance().state())});
   }
 
   std::string last_blockage() override {
@@ -93,6 +101,12 @@ class K2kFeature final : public K2kNode {
   }
 
  private:
+  Diagnosis noted(Diagnosis diagnosis) {
+    if (diagnosis.status == Status::Blocked || diagnosis.status == Status::Deadlock)
+      last_blockage_ = diagnosis.cause;
+    return diagnosis;
+  }
+
   [[nodiscard]] std::vector<wire::ReplyToken> forwarded_calls() const {
     std::vector<wire::ReplyToken> tokens;
     for (const auto& mailbox : instance().mailboxes())

@@ -35,6 +35,14 @@ class HostSubscriber {
     return false;
   }
 
+  [[nodiscard]] bool has_message() {
+    const std::scoped_lock lock(mutex_);
+    HostPacket packet{};
+    return std::ranges::any_of(links_, [&](const Link* link) {
+      return packet.read(link->ring, receiver_.shape, link->head().load());
+    });
+  }
+
   // Starts to read a set. Returns those that it stops reading, because they are orphaned and drained. The
   // caller holds the graph mutex.
   [[nodiscard]] LinkSets add(const LinkSetPtr& set) {

@@ -81,6 +81,9 @@ class PeerFeature : public Feature {
   // Looks for the reason why a wait on the kernel is not ending. A cause that another host thread could still
   // remove counts only if `past_stall_timeout`.
   [[nodiscard]] virtual Diagnosis diagnose(bool past_stall_timeout, bool for_call) = 0;
+  // Does the same for a ServerCall that was sent on to the kernel with this id. `stall` times that kernel.
+  [[nodiscard]] virtual Diagnosis diagnose_holder(std::uint32_t id, StallTimer& stall,
+                                                  Clock::duration stall_timeout) = 0;
   // Returns the cause of the latest diagnosis that was Blocked or Deadlock.
   [[nodiscard]] virtual std::string last_blockage() = 0;
 };

@@ -151,22 +151,21 @@ void KernelInstance::launch(std::uint64_t epoch, Clock::duration lease) {
   // that would dangle.
   if (descriptor_.entry->is_unloading) [[unlikely]]
     static_cast<void>(driver::occupancy(runtime_.ordinal(), *descriptor_.entry, 1, 0));
+  // A module stops waiting for this call after a second, so only a first launch touches the Entry after it.
+  const bool is_first = !has_run();
   driver::launch(*stream_,
                  {descriptor_.entry, layout_.config(), reinterpret_cast<const std::byte*>(&argument), name_,
                   true, options().cooperative});
   await_replay(device, *stream_);
-  runtime_.has_run(*descriptor_.entry) = true;
+  if (is_first) runtime_.has_run(*descriptor_.entry) = true;
 }
 
 std::uint64_t KernelInstance::messages_in_doubt(const Mailbox& mailbox) const {
   if (ended_status() != Status::DeviceLost || mailbox.read(&wire::BlockStatus::left) >= launched_epoch_)
     return 0;
-  if (wire::TrapSite{mailbox.read(&wire::BlockStatus::trap)}.knowledge() <
-      wire::TrapSite::Knowledge::Progress)
-    return std::numeric_limits<std::uint64_t>::max();
-  if (handles_in_order(descriptor_.scope)) return 1;
-  return div_ceil(options().block_size,
-                  descriptor_.scope == Scope::Warp ? runtime_.properties().info.warp_size : 1);
+  const wire::TrapSite trap{mailbox.read(&wire::BlockStatus::trap)};
+  return trap.knowledge() >= wire::TrapSite::Knowledge::Progress ? trap.started()
+                                                                 : std::numeric_limits<std::uint64_t>::max();
 }
 
 void KernelInstance::hand_back(FunctionRef<void(const UnhandledView&)> visit) {
@@ -197,7 +196,10 @@ void KernelInstance::hand_back_from_features(FunctionRef<void(const UnhandledVie
 }
 
 ResidentTraits KernelInstance::traits() const {
-  return {.lease = options().lease,
+  // The shortest watchdog, that of Windows, allows two seconds. An unlimited lease is refused instead.
+  constexpr std::chrono::nanoseconds longest_under_watchdog = std::chrono::seconds(1);
+  const bool is_capped = !runtime_.properties().capabilities.unlimited_leases && options().lease != forever;
+  return {.lease = is_capped ? std::min(options().lease, longest_under_watchdog) : options().lease,
           .share = {static_cast<double>(options().grid_size) / static_cast<double>(layout_.max_blocks),
                     options().cooperative},
           .is_event_driven = options().mode == KernelMode::EventDriven,

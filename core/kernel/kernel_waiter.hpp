@@ -53,6 +53,17 @@ class KernelWaiter {
     return peers->diagnose(stalled >= kernel_.options().stall_timeout, for_call).status;
   }
 
+  // Does the same for a ServerCall. `holder` is the id of the kernel that it was last sent to, or zero.
+  [[nodiscard]] Status diagnose_server_call(std::uint32_t holder, StallTimer& holder_stall,
+                                            bool drops_reply) {
+    if (holder == 0 || kernel_.peers() == nullptr) return diagnose(false, drops_reply);
+    if (!waiter_.suspects_stall()) return Status::Ok;
+    if (is_untimed()) reclaim_orphans();
+    if (drops_reply && kernel_.is_yielded()) holder_stall.reset();
+    const Clock::duration limit = is_untimed() ? kernel_.options().stall_timeout : forever;
+    return kernel_.peers()->diagnose_holder(holder, holder_stall, limit).status;
+  }
+
  private:
   struct PeerWatch {
     std::function<Activity()> activity_of_calls;

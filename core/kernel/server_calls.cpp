@@ -41,15 +41,17 @@ Progress enqueue_server_call(KernelInstance& instance, Mailbox& mailbox, std::sp
 Progress await_server_call(KernelInstance& instance, const Ticket& ticket, Drain drain, KernelWaiter& waiter,
                            bool drops_reply) {
   if (was_never_queued(ticket)) return {Status::DeadlineExceeded};
-  for (;;) {
+  for (StallTimer holder_stall;;) {
     if (may_have_result(instance, ticket)) {
       if (const Progress progress = ticket.pool->take(ticket.slot, drain); progress.status != Status::NoReply)
         return progress;
     }
     if (waiter.spin(4)) continue;
-    const bool needs_activation = !drops_reply && instance.is_paused();
+    const std::uint32_t holder = ticket.pool->holder(ticket.slot);
+    const bool needs_activation = !drops_reply && holder == 0 && instance.is_paused();
     if (!waiter.pause(needs_activation ? Awaited::Activation : Awaited::Kernel)) return {waiter.why_over()};
-    if (const Status blocked = waiter.diagnose(false, drops_reply); blocked != Status::Ok) return {blocked};
+    const Status blocked = waiter.diagnose_server_call(holder, holder_stall, drops_reply);
+    if (blocked != Status::Ok) return {blocked};
   }
 }
 
@@ -61,12 +63,13 @@ bool has_result(const KernelInstance& instance, const Ticket& ticket) {
 void abandon_server_call(KernelInstance& instance, const Ticket& ticket) noexcept {
   // A future of static lifetime can outlast the mapping of the pool's memory.
   if (was_never_queued(ticket) || (instance.has_ended() && !CleanupGuard(instance.runtime()))) return;
+  if (ticket.is_stream) instance.mailbox(ticket.block).withdraw_packet();
   ticket.pool->abandon(ticket.slot);
 }
 
 void require_cancellable(const KernelInstance& instance, const Ticket& ticket) {
   require_not_forked();
-  if (ticket.pool != nullptr) return instance.mailbox(ticket.block).senders.refuse_reentry();
+  if (ticket.pool != nullptr) return;
   raise(Status::InvalidState, "kernel '", instance.name(), "': a call of ",
         instance.descriptor().type_ids[ticket.type].message->name,
         " cannot be cancelled; have the handler accept it as a perch::ServerCall");
@@ -75,10 +78,7 @@ void require_cancellable(const KernelInstance& instance, const Ticket& ticket) {
 // A block does not ask whether the doorbell's packet was cancelled, so that is withdrawn first.
 void cancel_call(KernelInstance& instance, const Ticket& ticket) {
   if (was_never_queued(ticket)) return;
-  if (Mailbox& mailbox = instance.mailbox(ticket.block); mailbox.has_work()) {
-    const std::scoped_lock lock(mailbox.senders);
-    mailbox.withdraw_packet();
-  }
+  instance.mailbox(ticket.block).withdraw_packet();
   ticket.pool->stop(ticket.slot, instance.has_ended() ? instance.ended_status() : Status::Cancelled);
 }
 

@@ -204,25 +204,15 @@ void CallPool::stop_all(Status why) {
   }
 }
 
-bool CallPool::stop_lost(std::span<const wire::CallHandle> handles, std::uint32_t holder) {
+bool CallPool::stop_lost(std::uint32_t kernel) {
   const std::scoped_lock guard(lock);
   bool has_found = false;
-  const auto lose = [&](std::uint32_t index) {
+  for (std::uint32_t index = 0; index < calls_.size(); ++index) {
     Call& call = calls_[index];
-    if (call.state == State::Free || call.is_lost || read_end(index, &wire::CallSlot::closing)) return;
+    if (call.state == State::Free || call.is_lost || holder(index) != kernel) continue;
+    if (read_end(index, &wire::CallSlot::closing)) continue;
     stop_locked(index, Status::Terminated);
     has_found = call.is_lost = true;
-  };
-  for (const wire::CallHandle& handle : handles) {
-    const std::uintptr_t offset =
-        reinterpret_cast<std::uintptr_t>(handle.slot) - reinterpret_cast<std::uintptr_t>(&slot(0));
-    const auto index = static_cast<std::uint32_t>(offset / slot_bytes_);
-    if (offset < bytes() && calls_[index].generation == handle.generation) lose(index);
-  }
-  for (std::uint32_t index = 0; index < calls_.size(); ++index) {
-    if (calls_[index].state == State::Free) continue;
-    const wire::Versioned held{std::atomic_ref(slot(index).holder).load(std::memory_order::relaxed)};
-    if (held.value_for(calls_[index].generation) == holder) lose(index);
   }
   return has_found;
 }

@@ -47,6 +47,11 @@ class CallPool : Noncopyable {
 
   // Whether `has_result` can be true, unless the kernel has ended.
   [[nodiscard]] bool may_have_result(std::uint32_t index) const;
+  // Returns the id of the K2K kernel that the call was last sent to, or zero.
+  [[nodiscard]] std::uint32_t holder(std::uint32_t index) const {
+    const wire::Versioned held{std::atomic_ref(slot(index).holder).load(std::memory_order::relaxed)};
+    return held.value_for(calls_[index].generation);
+  }
   [[nodiscard]] bool has_result(std::uint32_t index);
   // Takes the reply, the next item or the end. It gives the slot up if the call is then over.
   Progress take(std::uint32_t index, Drain drain);
@@ -60,9 +65,8 @@ class CallPool : Noncopyable {
   // Stops the calls whose deadlines have passed, and returns the next deadline.
   [[nodiscard]] Clock::time_point stop_late_calls();
   void stop_all(Status why);
-  // Stops with Terminated the calls that have one of these handles, or that this K2K kernel holds. Returns
-  // whether `close_stopped` has anything to do for them.
-  [[nodiscard]] bool stop_lost(std::span<const wire::CallHandle> handles, std::uint32_t holder);
+  // Stops with Terminated the calls that were last sent to this K2K kernel. Returns whether there were any.
+  [[nodiscard]] bool stop_lost(std::uint32_t kernel);
   // Whether the device has finished with every slot, and no ticket is left.
   [[nodiscard]] bool is_unused();
   // Ends in the device's place the calls that `stop_all` or `stop_lost` has found, so that their slots can be

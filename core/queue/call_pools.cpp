@@ -3,8 +3,7 @@
 //
 // Invariants of the timer
 //  1. The timer sets `wake_at_` to the end of time, then looks at the pools, and then lowers `wake_at_` to
-//  the
-//     next deadline that it found. Any other thread only lowers it. All changes are made under `mutex_`.
+//     the next deadline that it found. Any other thread only lowers it. All changes are made under `mutex_`.
 //  2. A caller opens its call and then reads `wake_at_`. If that is no later than its deadline, a look at the
 //     pools begins by then, so it need not take the mutex.
 #include "core/queue/call_pools.hpp"
@@ -22,6 +21,15 @@ bool close_stopped_calls(std::span<CallPool* const> pools) {
   if (!QuiesceGuard::await_all_left()) return false;
   for (CallPool* const pool : pools) pool->close_stopped();
   return true;
+}
+
+void close_after_overrun(const std::vector<CallPool*>& pools) try {
+  for (;;) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    const DriverUse use;
+    if (close_stopped_calls(pools)) return;
+  }
+} catch (const Error&) {  // NOLINT(bugprone-empty-catch): the process is exiting, or the device is lost.
 }
 
 class CallPools {
@@ -124,12 +132,11 @@ BorrowedCallPool borrow_call_pool(const CallPool::Config& config) {
 
 void watch_deadline(Clock::time_point deadline) { no_destructor<CallPools>().watch(deadline); }
 
-void end_lost_calls(Runtime& runtime, std::span<const wire::CallHandle> unhandled, std::uint32_t holder) {
+void end_lost_calls(Runtime& runtime, std::uint32_t holder) {
   std::vector<CallPool*> pools = no_destructor<CallPools>().all();
-  std::erase_if(pools, [&](CallPool* pool) {
-    return pool->config().runtime != &runtime || !pool->stop_lost(unhandled, holder);
-  });
-  if (!pools.empty()) close_stopped_calls(pools);
+  std::erase_if(
+      pools, [&](CallPool* pool) { return pool->config().runtime != &runtime || !pool->stop_lost(holder); });
+  if (!pools.empty() && !close_stopped_calls(pools)) std::thread(close_after_overrun, pools).detach();
 }
 
 }  // namespace perch::detail

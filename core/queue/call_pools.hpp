@@ -19,6 +19,6 @@ void watch_deadline(Clock::time_point deadline);
 
 // Ends with Terminated the calls that a K2K kernel has taken with it: those that it held, and those that were
 // in its inboxes. This enters the driver if there are any.
-void end_lost_calls(Runtime& runtime, std::span<const wire::CallHandle> unhandled, std::uint32_t holder);
+void end_lost_calls(Runtime& runtime, std::uint32_t holder);
 
 }  // namespace perch::detail

@@ -169,11 +169,11 @@ void Mailbox::mark_hold() {
 void Mailbox::release_holds(std::uint64_t count) {
   for (; holds_released_ < count; ++holds_released_) marks_.pop_front();
   is_held_ = !marks_.empty();
-  withdraw_packet();
+  write_doorbell(wire::Doorbell::tail_word, wire::tail_value(is_held_ ? marks_.front() : sent(), false));
 }
 
 void Mailbox::withdraw_packet() {
-  write_doorbell(wire::Doorbell::tail_word, wire::tail_value(is_held_ ? marks_.front() : sent(), false));
+  std::atomic_ref(doorbell().words[wire::Doorbell::tail_word]).fetch_and(~wire::tail_value(0, true));
 }
 
 // ---- Receiving ----

@@ -41,6 +41,10 @@ class Mailbox {
     return send_times_->find(message);
   }
 
+  // Makes the block take from the ring a message that it has not yet read in the doorbell. This needs no
+  // lock, because a sender that sets the flag again does so for a later message.
+  void withdraw_packet();
+
   // The block's polling evicts the doorbell from this core's cache. Prefetching it early hides that miss.
   void prefetch_doorbell() const {
     __builtin_prefetch(&doorbell().words.front(), 1);
@@ -54,8 +58,6 @@ class Mailbox {
   Progress enqueue(const BatchDesc& batch, std::size_t done, Fill fill);
   // Queues a call, and sets the ticket's message and slot.
   Progress enqueue_call(std::span<const std::byte> message, Ticket& ticket);
-  // Makes the block take from the ring a message that it has not yet read in the doorbell.
-  void withdraw_packet();
   // Hides every later message from the block until this hold is released; see event_gate.hpp.
   void mark_hold();
   // Releases the first `count` holds that were ever marked.

@@ -37,6 +37,10 @@ class Waiter {
 
   // Lets some time pass. Returns false at once if the wait's limit is reached.
   [[nodiscard, gnu::noinline]] bool pause() {
+    return pause_by([](Clock::duration length) { std::this_thread::sleep_for(length); });
+  }
+  // Does the same with a sleep that another thread can cut short.
+  [[nodiscard]] bool pause_by(const auto& sleep) {
     if (never_waits()) return false;
     const Clock::time_point now = Clock::now();
     if (is_over(now)) return false;
@@ -49,8 +53,7 @@ class Waiter {
     } else if (quiet < pacing_.yield_until) {
       std::this_thread::yield();
     } else {
-      std::this_thread::sleep_for(
-          std::clamp<Clock::duration>(quiet / pacing_.sleep_divisor, min_sleep, pacing_.max_sleep));
+      sleep(std::clamp<Clock::duration>(quiet / pacing_.sleep_divisor, min_sleep, pacing_.max_sleep));
     }
     return true;
   }

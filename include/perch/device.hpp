@@ -58,7 +58,8 @@ class Device {
   [[nodiscard]] const Capabilities& capabilities() const;
   [[nodiscard]] const Limits& limits() const;
   ///@}
-  /// Whether its kernels write straight to inboxes on another device, and not through host memory.
+  /// Whether its kernels write straight to inboxes on another device, and not through host memory. Past the
+  /// vendor's limit on peers, routes go through host memory all the same.
   [[nodiscard]] bool has_peer_access_to(const Device& other) const;
 
   /// The bytes of destroyed buffers and kernels that have not been freed yet. A free waits for all the work

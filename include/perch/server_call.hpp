@@ -96,11 +96,10 @@ class Responder {
   /// bus.
   [[nodiscard]] PERCH_DEVICE Status status() const { return Writer(handle_).status(); }
 
-  /// @cond
-  [[nodiscard]] constexpr const detail::wire::CallHandle& detail_handle() const { return handle_; }
-  /// @endcond
-
  private:
+  template <class Any>
+  friend class detail::CallWriter;
+
   detail::wire::CallHandle handle_;
 };
 
@@ -110,7 +109,7 @@ class Responder {
 ///
 /// A handler passes the call on by sending or forwarding a ServerCall that has the same responder. The call
 /// ends with `Status::Terminated` if the kernel that the host called is terminated first, or the last kernel
-/// that got it as a ServerCall.
+/// that it was sent to as a ServerCall.
 template <class Message, class Reply>
 struct ServerCall {
   static_assert(!detail::is_span<Message>, "perch: a ServerCall's message is a value, not a span");

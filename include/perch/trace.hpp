@@ -53,12 +53,12 @@ struct Trace {
   };
 
   /// One traced kernel.
-  struct Source {
+  struct TracedKernel {
     std::string name;           ///< As from `Kernel::name`.
     std::uint64_t dropped = 0;  ///< The records that newer ones have replaced.
   };
 
-  std::vector<Source> kernels;    ///< The oldest comes first.
+  std::vector<TracedKernel> kernels;  ///< The oldest comes first.
   std::vector<Message> messages;  ///< These are grouped by kernel and block, in the order that they finished.
   std::vector<Gap> gaps;          ///< These are grouped likewise.
 };
@@ -75,9 +75,8 @@ struct Percentiles {
 
 /// How long one kernel's messages took, among those that are still in its trace.
 struct TraceMetrics {
-  Percentiles waiting;        ///< From `queued` to `started`, for the messages that have both.
-  Percentiles handling;       ///< From `started` to `finished`.
-  std::uint64_t dropped = 0;  ///< The records that newer ones have replaced.
+  Percentiles waiting;   ///< From `queued` to `started`, for the messages that have both.
+  Percentiles handling;  ///< From `started` to `finished`.
 };
 
 }  // namespace perch

@@ -29,7 +29,8 @@ class Allocation {
   }
   ~Allocation();
 
-  // Allocates device memory that the kernels of a device with peer access can write too.
+  // Allocates device memory that the kernels of a device with peer access can write too. If the writer can
+  // have no more peers, this is coherent host memory instead.
   [[nodiscard]] static Allocation for_peer(Runtime& runtime, const Runtime& writer, std::size_t bytes);
 
   [[nodiscard]] std::span<std::byte> bytes() const { return bytes_; }

@@ -70,8 +70,9 @@ class Dispatcher {
     StateOf<Handler>& state = block_.state();
 
     if constexpr (is_server_call<Message>) {
-      if (!may_start(context, message.responder.detail_handle(), sends.place.is_packet())) return;
-      context.invocation_.server_call = message.responder.detail_handle();
+      const CallWriter<void> call(message.responder);
+      if (!may_start<scope>(context, call, sends.place.is_packet())) return;
+      context.invocation_.server_call = call.handle();
     }
     if constexpr (std::is_void_v<Reply>) {
       state(context, message);
@@ -90,27 +91,6 @@ class Dispatcher {
       if (has_own_slot)
         record<scope>(stage.outcomes[index], wire::Outcome::make(wire::Outcome::Kind::Replied, sizeof reply));
     }
-  }
-
-  // The leader decides for its group whether the caller of a ServerCall still waits. The host withdraws the
-  // doorbell's packet before it cancels a call, so the read that found a packet has answered that already.
-  [[nodiscard]] PERCH_DEVICE bool may_start(const Context<Handler>& context, const wire::CallHandle& call,
-                                            bool is_packet) const {
-    bool is_live = false;
-    if (context.is_leader()) {
-      const CallWriter<void> writer(call);
-      is_live = (is_packet && !call.has_deadline) || writer.status() == Status::Ok;
-      if (HasK2k<Handler> && is_live) writer.set_holder(block_.params.k2k.generation);
-    }
-    if constexpr (scope == Scope::Grid)
-      return context.grid_reduce(is_live ? 1U : 0U,
-                                 [](unsigned left, unsigned right) { return left | right; }) != 0;
-    else if constexpr (scope == Scope::Block)
-      return context.block_any(is_live);
-    else if constexpr (scope == Scope::Warp)
-      return context.warp_any(is_live);
-    else
-      return is_live;
   }
 
   template <class Message>

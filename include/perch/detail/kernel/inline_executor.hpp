@@ -96,9 +96,9 @@ class InlineExecutor {
       bool late = false;
       while (done < staged && !late) {
         const std::uint32_t index = done + dispatcher().group_rank();
-        if (index < staged)
-          tracer().handled_from_host(handle(stage, {BatchPlace::Source::Backlog, cursor.next, done, index}),
-                                     cursor.next + index);
+        const BatchPlace place{BatchPlace::Source::Backlog, cursor.next, done, index,
+                               least(dispatcher().group_count(), staged - done)};
+        if (index < staged) tracer().handled_from_host(handle(stage, place), cursor.next + index);
         done = least(done + dispatcher().group_count(), staged);
         late = thread_.block_any(thread_.thread_rank() == 0 && thread_.ticks() >= batch_ends);
       }

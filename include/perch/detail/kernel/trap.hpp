@@ -23,8 +23,9 @@ PERCH_DEVICE void report_trap(const Block<Handler>& block, const BatchPlace& pla
   const Knowledge knowledge = place.source != BatchPlace::Source::Unknown ? Knowledge::Message
                               : block.has_queues()                        ? Knowledge::Progress
                                                                           : Knowledge::Block;
-  block.status().trapped(wire::TrapSite::make(
-      knowledge, static_cast<std::uint32_t>(block.thread.block_rank()), type, place.index - place.done));
+  block.status().trapped(wire::TrapSite::make(knowledge,
+                                              static_cast<std::uint32_t>(block.thread.block_rank()), type,
+                                              place.index - place.done, place.started));
   fence<MemoryScope::System>(std::memory_order::seq_cst);
 }
 

@@ -12,21 +12,22 @@ struct TrapSite {
   enum class Knowledge : std::uint8_t {
     None,
     Block,     // The block and the message's type are known.
-    Progress,  // Past `handled`, at most one of the host's messages has started in each of the block's
-               // groups.
+    Progress,  // Past `handled`, at most `started` messages from the host have started.
     Message,   // The message is the host's, and comes `offset` after `handled`.
   };
 
   std::uint64_t bits;
 
   static constexpr TrapSite make(Knowledge knowledge, std::uint32_t block, std::uint32_t type,
-                                 std::uint32_t offset) {
-    return {std::uint64_t{block} << 32U | offset << 16U | type << 8U | static_cast<std::uint8_t>(knowledge)};
+                                 std::uint32_t offset, std::uint32_t started) {
+    return {std::uint64_t{block} << 34U | std::uint64_t{started} << 22U | offset << 10U | type << 2U |
+            static_cast<std::uint8_t>(knowledge)};
   }
-  [[nodiscard]] constexpr Knowledge knowledge() const { return static_cast<Knowledge>(bits & 0xffU); }
-  [[nodiscard]] constexpr std::uint32_t type() const { return bits >> 8U & 0xffU; }
-  [[nodiscard]] constexpr std::uint32_t offset() const { return bits >> 16U & 0xffffU; }
-  [[nodiscard]] constexpr std::uint32_t block() const { return static_cast<std::uint32_t>(bits >> 32U); }
+  [[nodiscard]] constexpr Knowledge knowledge() const { return static_cast<Knowledge>(bits & 3U); }
+  [[nodiscard]] constexpr std::uint32_t type() const { return bits >> 2U & 0xffU; }
+  [[nodiscard]] constexpr std::uint32_t offset() const { return bits >> 10U & 0xfffU; }
+  [[nodiscard]] constexpr std::uint32_t started() const { return bits >> 22U & 0xfffU; }
+  [[nodiscard]] constexpr std::uint32_t block() const { return static_cast<std::uint32_t>(bits >> 34U); }
 };
 
 // Every block that has queues reports this.

@@ -6,14 +6,13 @@
 //  1. Each word has one writing side, so nothing needs a read-modify-write across the bus.
 //  2. `CallCounters::state` holds the generation of the call that has yet to end, and how many items the slot
 //     has ever had. A thread claims an item's position, or the right to end the call, by a compare-and-swap
-//     of it. So a call ends once, and a handle of an earlier generation writes nothing but `holder`.
+//     of it. So a call ends once, and a handle of an earlier generation writes nothing.
 //  3. An item is a packet of flagged words, whose flag is the parity of its lap. Its position is claimed only
 //     while that is less than the ring's capacity ahead of `consumed`: credit-based flow control.
 //  4. The host asks a call to stop by writing `stop` and then reading `closing`. The device ends it by
-//  writing
-//     `closing` and then reading `stop`. Both are sequentially consistent, as in Dekker's algorithm. If the
-//     host sees no `closing`, the device will see `stop`, so the host ends the call at once. Otherwise it
-//     waits for `outcome`, which the device writes next. Both sides therefore agree on how the call ended.
+//     writing `closing` and then reading `stop`. Both are sequentially consistent, as in Dekker's algorithm.
+//     If the host sees no `closing`, the device will see `stop`, so the host ends the call at once. Otherwise
+//     it waits for `outcome`, which the device writes next. Both sides therefore agree on how the call ended.
 //  5. The host uses a slot again only once `outcome` has arrived, and every item that `closing` counts.
 //  6. This memory is never freed, because a handler's state can keep a handle for any length of time.
 //  7. The host may end a call in the device's place, but only while no message-driven kernel is resident.
@@ -46,7 +45,7 @@ struct alignas(64) CallSlot {
   // The device writes these. The first two are flagged words, with the call's `end_flag`.
   alignas(64) std::uint64_t closing;  // The position after the call's last item.
   std::uint64_t outcome;
-  std::uint64_t holder;  // The Versioned K2K id of the last kernel whose handler got the call.
+  std::uint64_t holder;  // The Versioned K2K id of the last kernel that the call was sent to.
 };
 
 struct alignas(16) CallCounters {

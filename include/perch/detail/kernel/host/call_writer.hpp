@@ -4,6 +4,7 @@
 
 #include "perch/detail/protocol/call_slot.hpp"
 #include "perch/device/atomic.hpp"
+#include "perch/handler.hpp"
 #include "perch/server_call.hpp"
 
 namespace perch::detail {
@@ -16,6 +17,10 @@ class CallWriter {
 
  public:
   PERCH_DEVICE explicit CallWriter(const wire::CallHandle& call) : call_(call) {}
+  template <class Reply>
+  PERCH_DEVICE explicit CallWriter(const Responder<Reply>& responder) : call_(responder.handle_) {}
+
+  [[nodiscard]] constexpr const wire::CallHandle& handle() const { return call_; }
 
   [[nodiscard]] PERCH_DEVICE Status status() const {
     if (call_.slot == nullptr) return Status::InvalidState;
@@ -61,8 +66,11 @@ class CallWriter {
     return try_claim_end(0, position) ? close(outcome, position) : Status::InvalidState;
   }
 
+  // The fence puts this before the store of a kernel that gets the call and passes it on.
   PERCH_DEVICE void set_holder(std::uint32_t kernel) const {
+    if (call_.slot == nullptr || state().generation() != call_.generation) return;
     SystemRef<std::uint64_t>(call_.slot->holder).store(Versioned::make(call_.generation, kernel).bits);
+    fence<MemoryScope::System>(std::memory_order::release);
   }
 
  private:
@@ -112,5 +120,22 @@ class CallWriter {
 
   wire::CallHandle call_;
 };
+
+// Every thread of a group calls this, and its leader finds out whether the caller of a ServerCall still
+// waits. The host withdraws the doorbell's packet before it stops a call, so the read that found a packet has
+// answered that already. Only the timer does not, which is why a call with a deadline is always checked.
+template <Scope Who>
+[[nodiscard]] PERCH_DEVICE bool may_start(const auto& context, const CallWriter<void>& call, bool is_packet) {
+  const bool is_live =
+      context.is_leader() && ((is_packet && !call.handle().has_deadline) || call.status() == Status::Ok);
+  if constexpr (Who == Scope::Grid)
+    return context.grid_reduce(is_live ? 1U : 0U, [](unsigned a, unsigned b) { return a | b; }) != 0;
+  else if constexpr (Who == Scope::Block)
+    return context.block_any(is_live);
+  else if constexpr (Who == Scope::Warp)
+    return context.warp_any(is_live);
+  else
+    return is_live;
+}
 
 }  // namespace perch::detail

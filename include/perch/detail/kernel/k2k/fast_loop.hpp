@@ -38,10 +38,12 @@ class FastLoop {
   static constexpr bool prepares_slot = cost == 1 && !is_grid;
 
  public:
-  // The first warp needs a lane for each pair of a packet. A kernel with channels spends its time inside its
-  // handler, which the loop's registers would make spill.
+  // A kernel with channels spends its time inside its handler, which the loop's registers would make spill.
+  static constexpr bool is_compiled = !HasChannels<Handler>;
+
+  // The first warp needs a lane for each pair of a packet.
   [[nodiscard]] PERCH_DEVICE static bool is_usable(const Block<Handler>& block) {
-    return !HasChannels<Handler> && block.thread.block_size() >= 1U << Slot::layout(block.k2k).log2_lanes;
+    return is_compiled && block.thread.block_size() >= 1U << Slot::layout(block.k2k).log2_lanes;
   }
 
   // Returns how long the block stays in this loop without a message before it publishes its progress. That

@@ -40,7 +40,7 @@ class ReceiveLoop {
   PERCH_DEVICE void begin_epoch(const Lease& lease, std::uint64_t next) const {
     if (thread_.thread_rank() == 0) {
       Arbiter<Handler>::begin_epoch(block_, lease, next);
-      if constexpr (!HasChannels<Handler>) DoorbellWatcher<Handler>::begin_epoch(block_);
+      if constexpr (FastLoop<Handler>::is_compiled) DoorbellWatcher<Handler>::begin_epoch(block_);
       block_.fast_loop().hot =
           k2k_.counts().rx_endpoints > wire::own_links ? wire::own_links : wire::self_link;
     }
@@ -76,7 +76,7 @@ class ReceiveLoop {
   PERCH_DEVICE void end_epoch(std::uint64_t next) const {
     if (!in_first_warp()) return;
     Arbiter<Handler>(block_).end_epoch(next);
-    if constexpr (!HasChannels<Handler>) DoorbellWatcher<Handler>::end_epoch(block_);
+    if constexpr (FastLoop<Handler>::is_compiled) DoorbellWatcher<Handler>::end_epoch(block_);
   }
 
  private:

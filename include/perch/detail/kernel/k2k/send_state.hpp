@@ -17,6 +17,7 @@ struct BatchPlace {
   std::uint64_t first = 0;  // This is the number of the first staged message.
   std::uint32_t done = 0;   // The block has finished this many staged messages.
   std::uint32_t index = 0;
+  std::uint32_t started = 1;  // This many more run together.
 
   [[nodiscard]] constexpr bool is_packet() const { return source == Source::Packet; }
 };
