@@ -51,8 +51,7 @@ class K2kCalls : public K2kFixture, public testing::WithParamInterface<StressCon
 
   static bool first_blocks(std::size_t from, std::size_t to) { return from == 0 && to == 0; }
   [[nodiscard]] static std::uint32_t calls() {
-    return GetParam().one_at_a_time || GetParam().lease < 1ms || launches_block() ? rounds(30, 100)
-                                                                                  : rounds(300, 20'000);
+    return GetParam().takes_turns() ? rounds(30, 100) : rounds(300, 20'000);
   }
 
   const LaunchOptions options = GetParam().apply(k2k_options.with_block_size(33).with_inbox_capacity(4));
@@ -97,7 +96,7 @@ CASE_P(K2kCalls, AForwardKeepsToTheQuotaAndToAFailure, "K2K-3 K2K-23") {
 
 using K2kCallsBasic = K2kFixture;
 
-CASE_F(K2kCallsBasic, AnIdleBlockHearsEachOfManySenders, "K2K-29 K2K-2") {
+CASE_F(K2kCallsBasic, AnIdleBlockReceivesFromEachOfManySenders, "K2K-29 K2K-2") {
   const auto sink = device.spawn("sink", Sink{}, k2k_options.with_block_size(rounds(8, 32)));
   const std::uint32_t senders = rounds(11, 70);
   const auto source = device.spawn("source", Source{}, k2k_options.with_grid_size(senders));

@@ -1,6 +1,7 @@
 // Implements the CUDA-specific part of core/driver.hpp: contexts, device properties, allocation, and loading
 // and launching kernels.
 #include "backends/common/gpu_driver.hpp"
+#include "backends/cuda/nvidia_peers.hpp"
 #include "backends/cuda/nvidia_properties.hpp"
 #include "backends/cuda/nvidia_streams.hpp"
 
@@ -105,9 +106,7 @@ Properties open(int device) {
     open_context(device);
   });
   Properties properties = on_device(device, [&] { return properties_of(gpu); });
-  properties.capabilities.host_atomics = gpu.hostNativeAtomicSupported != 0;
-  properties.limits.max_shared_memory_per_block = gpu.sharedMemPerBlockOptin;
-  describe_nvidia_gpu(gpu.major, gpu.minor, gpu.cooperativeLaunch != 0, properties);
+  keeping_last_error([&] { describe_nvidia_gpu(device, properties); });
   properties.capabilities.cooperative_capture = true;
   // No attribute reports the largest cluster. The data-centre GPUs allow twice the portable size, if a
   // kernel's blocks fit.
@@ -147,6 +146,9 @@ void free_async(void* memory, Stream& stream) noexcept {
   const RelaxedGuard guard(stream.device);
   free_to_pool(reinterpret_cast<CUdeviceptr>(memory), stream.handle);
 }
+
+bool shares_memory(int device, int peer) { return nvidia_shares_memory(device, peer); }
+bool try_enable_peer(int peer) { return nvidia_enable_peer(peer); }
 
 std::optional<std::uint32_t> inspect_stream(int device, cudaStream_t stream) {
   return inspect_nvidia_stream(device, stream);

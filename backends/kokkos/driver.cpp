@@ -152,7 +152,8 @@ Properties open(int /*device*/) {
                .ticks_per_second = 1'000'000'000},
       .capabilities = {.independent_lanes = profile.independent_lanes,
                        .host_atomics = true,
-                       .cooperative_capture = !profile.has_cooperative_queue},
+                       .cooperative_capture = !profile.has_cooperative_queue,
+                       .unlimited_leases = !Machine::get().has_watchdog},
       .limits = {.max_grid_dim = {std::numeric_limits<std::int32_t>::max(), 65535, 65535},
                  .max_block_dim = {1024, 1024, 64},
                  .max_threads_per_dim = profile.max_threads_per_dim,
@@ -200,7 +201,8 @@ bool has_peer_access(int device, int to_peer) { return device / 2 == to_peer / 2
 std::byte* allocate_for_peer(int device, int writer, std::size_t bytes) {
   if (!has_peer_access(device, writer))  // Peer access is symmetric here.
     raise(Status::DriverError, "device ", writer, " has no peer access to device ", device);
-  return allocate(device, MemoryKind::Device, bytes);
+  constexpr int device_with_too_many_peers = 3;
+  return writer == device_with_too_many_peers ? nullptr : allocate(device, MemoryKind::Device, bytes);
 }
 
 Stream* create_stream(int device, int priority) {
@@ -344,7 +346,7 @@ void launch(Stream& stream, const Launch& launch) {
   }
   reference::await_pinning();
   if (launch.resident)
-    thread_of(stream).runs_residents = true;
+    thread_of(stream).resident = launch.entry;
   else
     host_space::check();
   if (launch.cooperative && stream.multiprocessors) {

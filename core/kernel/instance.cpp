@@ -21,6 +21,7 @@ constexpr std::chrono::microseconds unwatched_idle_limit{50};
 KernelInstance::KernelInstance(Runtime& runtime, std::string_view name, const KernelDescriptor& descriptor,
                                const KernelLayout& layout, std::span<const std::byte> states)
     : runtime_(runtime),
+      pacing_(Pacing::of(layout.options.wait_policy, runtime.tuning().host_spins)),
       name_(name),
       descriptor_(descriptor),
       layout_(layout),
@@ -47,6 +48,8 @@ KernelInstance::KernelInstance(Runtime& runtime, std::string_view name, const Ke
                   queue.input_capacity, ", output_queue_capacity ", queue.output_capacity,
                   " and max_message_size ", queue.max_span_bytes, "; lower one of those");
   });
+  borrow_call_pools();
+  if (descriptor.clock_probe != nullptr) start_tracing();
   checkpoints_ = Allocation(runtime, MemoryKind::Device, blocks, stride);
   if (descriptor.scope == Scope::Grid)
     workspace_ =
@@ -68,6 +71,39 @@ KernelInstance::~KernelInstance() {
   if (peers_ != nullptr) peers_->withdraw(has_open_call() ? std::move(queues_) : Allocation());
   // The stream goes first, so that the device is idle for the frees if this was its last kernel.
   stream_.reset();
+}
+
+void KernelInstance::borrow_call_pools() {
+  for (const wire::CallShape shape : descriptor_.call_shapes) {
+    BorrowedCallPool& pool = call_pools_.emplace_back();
+    if (shape.kind == wire::CallShape::Kind::NoServerCall) continue;
+    const bool is_stream = shape.kind == wire::CallShape::Kind::Stream;
+    const std::size_t items = is_stream ? options().stream_capacity.value_or(1) : 1;
+    const CallPool::Config config{&runtime_, narrow(options().output_queue_capacity), shape.item_bytes,
+                                  static_cast<std::uint16_t>(std::countr_zero(items)), is_stream};
+    allocate_or_explain([&] { pool = borrow_call_pool(config); },
+                        [&] {
+                          return concat("kernel '", name_, "': a ServerCall needs ",
+                                        config.slots * config.slot_bytes(),
+                                        " bytes of pinned host memory, with output_queue_capacity ",
+                                        config.slots, " and stream_capacity ", items, "; lower one of those");
+                        });
+  }
+}
+
+void KernelInstance::start_tracing() {
+  const std::size_t capacity = options().trace_capacity.value_or(1);
+  const auto allocate = [&] {
+    trace_recorder_ = std::make_unique<TraceRecorder>(runtime_, descriptor_.clock_probe, mailboxes_.size(),
+                                                      capacity, layout_.trace_shared);
+  };
+  allocate_or_explain(allocate, [&] {
+    return concat("kernel '", name_, "': its trace needs ",
+                  mailboxes_.size() * capacity * sizeof(wire::TraceSlot),
+                  " bytes of pinned host memory, with grid_size ", options().grid_size,
+                  " and trace_capacity ", capacity, "; lower one of those");
+  });
+  for (const auto& mailbox : mailboxes_) mailbox->keep_send_times(capacity + options().input_queue_capacity);
 }
 
 int KernelInstance::priority() const {
@@ -104,25 +140,46 @@ void KernelInstance::launch(std::uint64_t epoch, Clock::duration lease) {
   argument.coresidency_ticks =
       runtime_.coresidency_ticks(has_entered(1) ? LaunchOptions{}.lease : coresidency_timeout);
   for (const auto& feature : features_) feature->add_params(argument);
+  launched_epoch_ = epoch;
+  if (trace_recorder_) {
+    argument.trace = trace_recorder_->begin_epoch();
+    // The manager ends an epoch a little before its lease does.
+    lease_due_at_ = lease == forever ? Clock::time_point::max() : Clock::now() + lease / 2;
+  }
   const Range range("perch: launch " + name_);
   // A query looks the kernel up, so it throws if the module has unregistered it. A launch may use a handle
   // that would dangle.
   if (descriptor_.entry->is_unloading) [[unlikely]]
     static_cast<void>(driver::occupancy(runtime_.ordinal(), *descriptor_.entry, 1, 0));
+  // A module stops waiting for this call after a second, so only a first launch touches the Entry after it.
+  const bool is_first = !has_run();
   driver::launch(*stream_,
                  {descriptor_.entry, layout_.config(), reinterpret_cast<const std::byte*>(&argument), name_,
                   true, options().cooperative});
   await_replay(device, *stream_);
-  runtime_.has_run(*descriptor_.entry) = true;
+  if (is_first) runtime_.has_run(*descriptor_.entry) = true;
+}
+
+std::uint64_t KernelInstance::messages_in_doubt(const Mailbox& mailbox) const {
+  if (ended_status() != Status::DeviceLost || mailbox.read(&wire::BlockStatus::left) >= launched_epoch_)
+    return 0;
+  const wire::TrapSite trap{mailbox.read(&wire::BlockStatus::trap)};
+  return trap.knowledge() >= wire::TrapSite::Knowledge::Progress ? trap.started()
+                                                                 : std::numeric_limits<std::uint64_t>::max();
 }
 
 void KernelInstance::hand_back(FunctionRef<void(const UnhandledView&)> visit) {
   const std::scoped_lock lock(hand_back_mutex_);
   if (has_handed_back_) return;
-  const bool in_doubt = ended_status() == Status::DeviceLost;
   for (std::size_t block = 0; block < mailboxes_.size(); ++block) {
+    const wire::TrapSite trap{mailbox(block).read(&wire::BlockStatus::trap)};
+    const std::uint64_t doubtful = messages_in_doubt(mailbox(block));
+    std::uint64_t offset = 0;
     mailbox(block).for_each_unhandled([&](std::uint32_t type, std::span<const std::byte> message) {
-      visit({message, type, block, in_doubt});
+      const bool has_trapped =
+          trap.knowledge() == wire::TrapSite::Knowledge::Message && offset == trap.offset();
+      const bool in_doubt = offset++ < doubtful;
+      visit({message, type, block, in_doubt, {}, has_trapped});
     });
   }
   hand_back_from_features(visit);
@@ -131,12 +188,18 @@ void KernelInstance::hand_back(FunctionRef<void(const UnhandledView&)> visit) {
 
 void KernelInstance::hand_back_from_features(FunctionRef<void(const UnhandledView&)> visit) {
   if (Runtime::is_exiting()) return;
+  for (const BorrowedCallPool& pool : call_pools_) {
+    if (pool) pool->stop_all(ended_status());
+  }
   // A later feature takes its work from the earlier ones, so it holds the older work.
   for (const auto& feature : features_ | std::views::reverse) feature->hand_back(visit);
 }
 
 ResidentTraits KernelInstance::traits() const {
-  return {.lease = options().lease,
+  // The shortest watchdog, that of Windows, allows two seconds. An unlimited lease is refused instead.
+  constexpr std::chrono::nanoseconds longest_under_watchdog = std::chrono::seconds(1);
+  const bool is_capped = !runtime_.properties().capabilities.unlimited_leases && options().lease != forever;
+  return {.lease = is_capped ? std::min(options().lease, longest_under_watchdog) : options().lease,
           .share = {static_cast<double>(options().grid_size) / static_cast<double>(layout_.max_blocks),
                     options().cooperative},
           .is_event_driven = options().mode == KernelMode::EventDriven,
@@ -232,11 +295,38 @@ std::optional<Error> KernelInstance::reported_failure(bool is_resident) const {
   return std::nullopt;
 }
 
+std::string KernelInstance::describe_trap() const {
+  for (const auto& mailbox : mailboxes_) {
+    const wire::TrapSite trap{mailbox->read(&wire::BlockStatus::trap)};
+    if (trap.knowledge() == wire::TrapSite::Knowledge::None) continue;
+    const std::string message =
+        trap.knowledge() == wire::TrapSite::Knowledge::Message
+            ? concat("its message ", mailbox->handled() + trap.offset(), " from the host")
+            : "a message";
+    return concat("; kernel '", name_, "' trapped in block ", trap.block(), " on ", message, ", of type ",
+                  descriptor_.type_ids[trap.type()].message->name);
+  }
+  return {};
+}
+
 // ---- Control ----
+
+// A request for an earlier epoch only hands the GPU to a successor that is queued.
+void KernelInstance::note_gap(std::uint64_t control) {
+  if (control < wire::leave(launched_epoch_)) return;
+  trace_recorder_->note_gap(state() == KernelState::Deactivated                    ? GapReason::Deactivated
+                            : is_yielded()                                         ? GapReason::Yielded
+                            : parked_ && options().mode == KernelMode::EventDriven ? GapReason::Idle
+                            : Clock::now() >= lease_due_at_.load()                 ? GapReason::LeaseEnded
+                                                                                   : GapReason::Preempted);
+}
 
 std::vector<SpinLock*> KernelInstance::queue_locks() const {
   std::vector<SpinLock*> locks;
   for (const auto& mailbox : mailboxes_) locks.insert(locks.end(), {&mailbox->senders, &mailbox->receivers});
+  for (const BorrowedCallPool& pool : call_pools_) {
+    if (pool) locks.push_back(&pool->lock);
+  }
   return locks;
 }
 

@@ -6,6 +6,7 @@
 #include "perch/launch_extent.hpp"
 #include "perch/launch_options.hpp"
 #include "perch/metrics.hpp"
+#include "perch/trace.hpp"
 
 namespace perch {
 namespace {
@@ -29,12 +30,12 @@ std::string length_as_text(std::chrono::nanoseconds length) {
 
 std::string_view to_string(Status status) {
   constexpr std::array names{
-      "Ok",           "InputFull",     "OutputFull",      "NoReply",         "Timeout",      "Inactive",
-      "Terminated",   "HandlerFailed", "MessageTooLarge", "ReplyTooLarge",   "WrongType",    "NoRoute",
-      "TooManySends", "Deadlock",      "Blocked",         "InvalidArgument", "InvalidState", "DuplicateName",
-      "DoesNotFit",   "PastCeiling",   "Unsupported",     "OutOfMemory",     "NoDevice",     "DriverError",
-      "DeviceLost",   "PoolExhausted"};
-  static_assert(names.size() == static_cast<std::size_t>(Status::PoolExhausted) + 1);
+      "Ok",           "InputFull",     "OutputFull",      "NoReply",          "Timeout",      "Inactive",
+      "Terminated",   "HandlerFailed", "MessageTooLarge", "ReplyTooLarge",    "WrongType",    "NoRoute",
+      "TooManySends", "Deadlock",      "Blocked",         "InvalidArgument",  "InvalidState", "DuplicateName",
+      "DoesNotFit",   "PastCeiling",   "Unsupported",     "OutOfMemory",      "NoDevice",     "DriverError",
+      "DeviceLost",   "PoolExhausted", "Cancelled",       "DeadlineExceeded", "EndOfStream"};
+  static_assert(names.size() == static_cast<std::size_t>(Status::EndOfStream) + 1);
   return name_in(names, status);
 }
 
@@ -47,6 +48,16 @@ std::ostream& operator<<(std::ostream& out, KernelState state) {
 
 std::ostream& operator<<(std::ostream& out, KernelMode mode) {
   return out << (mode == KernelMode::Persistent ? "Persistent" : "EventDriven");
+}
+
+std::ostream& operator<<(std::ostream& out, WaitPolicy policy) {
+  constexpr std::array names{"Adaptive", "Spin", "Sleep"};
+  return out << name_in(names, policy);
+}
+
+std::ostream& operator<<(std::ostream& out, GapReason reason) {
+  constexpr std::array names{"LeaseEnded", "Idle", "Deactivated", "Yielded", "Preempted"};
+  return out << name_in(names, reason);
 }
 
 std::ostream& operator<<(std::ostream& out, const Dim3& dim) {
@@ -104,6 +115,9 @@ std::ostream& operator<<(std::ostream& out, const LaunchOptions& options) {
   if (options.stall_timeout != LaunchOptions{}.stall_timeout)
     out << ", stall_timeout " << length_as_text(options.stall_timeout);
   if (options.idle_timeout) out << ", idle_timeout " << length_as_text(*options.idle_timeout);
+  if (options.wait_policy != WaitPolicy::Adaptive) out << ", wait_policy " << options.wait_policy;
+  if (options.stream_capacity) out << ", stream_capacity " << *options.stream_capacity;
+  if (options.trace_capacity) out << ", trace_capacity " << *options.trace_capacity;
   return out << ", lease " << length_as_text(options.lease) << '}';
 }
 

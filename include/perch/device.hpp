@@ -23,6 +23,14 @@ void validate(const LaunchConfig& config, const Limits& limits);
 /// The backend that this build of Perch holds: `cuda`, `hip`, `hip-nvidia` or `kokkos`.
 [[nodiscard]] std::string_view backend_name();
 
+/// Describes one message-driven kernel, as `Device::kernels` found it.
+struct KernelInfo {
+  std::string name;       ///< As from `Kernel::name`.
+  KernelState state;      ///< As from `Kernel::state`.
+  LaunchOptions options;  ///< As from `Kernel::options`.
+  Metrics metrics;        ///< As from `Kernel::metrics`.
+};
+
 namespace detail {
 class Runtime;
 struct Access;
@@ -50,7 +58,8 @@ class Device {
   [[nodiscard]] const Capabilities& capabilities() const;
   [[nodiscard]] const Limits& limits() const;
   ///@}
-  /// Whether its kernels write straight to inboxes on another device, and not through host memory.
+  /// Whether its kernels write straight to inboxes on another device, and not through host memory. Past the
+  /// vendor's limit on peers, routes go through host memory all the same.
   [[nodiscard]] bool has_peer_access_to(const Device& other) const;
 
   /// The bytes of destroyed buffers and kernels that have not been freed yet. A free waits for all the work
@@ -59,6 +68,14 @@ class Device {
   /// Frees that memory, so that other code can allocate it. Resident kernels leave the GPU while this waits
   /// for all other work. Throws `Status::Timeout` if a handler overruns its lease for two seconds.
   void flush_frees() const;
+
+  /// Lists its message-driven kernels that are neither terminated nor destroyed, oldest first.
+  [[nodiscard]] std::vector<KernelInfo> kernels() const;
+
+  /// Returns the latest records of its traced kernels that have not been destroyed, even after a fault. Those
+  /// of a running kernel can lack its last few messages. This launches a short kernel, to read the device's
+  /// clock.
+  [[nodiscard]] Trace trace() const;
 
   /// Starts a message-driven kernel, with a copy of `state` in each block. Throws `Status::DuplicateName` if
   /// a live kernel of this device has that name, `InvalidArgument` for an empty name or an option out of

@@ -15,8 +15,14 @@ namespace perch {
 
 template <class Handler>
 class Port;
+class CompletionQueue;
+template <class Item>
+class ReplyStream;
 
 namespace detail {
+
+template <class Reply>
+class Awaiter;
 
 // Runs `operation` with a Drain that copies the reply out, and returns that reply or the status.
 template <class Reply, class Operation>
@@ -71,9 +77,20 @@ class Future {
   /// Waits for a limited time, after which the status is `Timeout` and the future stays valid.
   Result<Reply> get_for(Timeout timeout) { return finish(detail::Wait::up_to(timeout)); }
 
+  /// Ends the call with `Status::Cancelled`, unless a handler has ended it first. `get` tells which. It does
+  /// not wait for the kernel, and a handler that has not started never runs. Throws `Status::InvalidState`
+  /// unless the handler accepts the message as a ServerCall.
+  void cancel() {
+    detail::require_cancellable(instance(), ticket_);
+    detail::cancel_call(instance(), ticket_);
+  }
+
  private:
   template <class Handler>
   friend class Port;
+  friend class CompletionQueue;
+  friend class ReplyStream<Reply>;
+  friend class detail::Awaiter<Reply>;
 
   Future(std::shared_ptr<detail::KernelInstance> instance, detail::Ticket ticket)
       : instance_(std::move(instance)), ticket_(ticket), valid_(true) {}
@@ -89,10 +106,18 @@ class Future {
     return *instance_;
   }
 
+  // Gives the call to `take`, and keeps it if that throws.
+  template <class Take>
+  void hand_over(const Take& take) {
+    static_cast<void>(instance());
+    take(instance_, ticket_);
+    valid_ = false;
+  }
+
   Result<Reply> finish(detail::Wait wait) {
     Result<Reply> result = detail::collect<Reply>(
         [&](detail::Drain keep) { return detail::finish_call(instance(), ticket_, keep, wait); });
-    valid_ = detail::is_pending(result.status());
+    valid_ = detail::goes_on_after(ticket_, result.status());
     return result;
   }
 

@@ -407,6 +407,42 @@ TEST(Kokkos, AHandlerTakesAViewsDataAndAViewWrapsABuffer) {
   });
 }
 
+TEST(Watchdog, RefusesAnUnlimitedLeaseAndShortensALongOne) {
+  in_own_process([] {
+    perch::detail::reference::Machine::get().has_watchdog = true;
+    EXPECT_FALSE(perch::Device().capabilities().unlimited_leases);
+    EXPECT_TRUE(refuses(Status::Unsupported, {"unlimited", "watchdog"},
+                        [] { return spawn_sequencer(small_options.with_lease(perch::forever)); }));
+    const auto kernel = spawn_sequencer(small_options.with_lease(1h));
+    const std::uint64_t leases = settled_leases(kernel);
+    EXPECT_TRUE(eventually([&] { return kernel.metrics().leases >= leases + 2; }));
+  });
+}
+
+struct SlowHandler {
+  using Accepts = perch::Messages<int>;
+  std::atomic<int>* steps;
+
+  void operator()(perch::Context<SlowHandler>& ctx, int /*message*/) const {
+    if (ctx.thread_rank() != 0) return;
+    ++*steps;
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+    ++*steps;
+  }
+};
+
+TEST(Modules, UnloadingOneWaitsUntilNoThreadRunsItsKernels) {
+  in_own_process([] {
+    static std::optional<perch::detail::backend::ModuleRegistration> registration(std::in_place);
+    std::atomic<int> steps = 0;
+    const auto kernel = perch::Device().spawn("slow", SlowHandler{&steps}, small_options);
+    kernel.send_to(0, 0);
+    while (steps == 0) std::this_thread::yield();
+    registration.reset();
+    EXPECT_EQ(steps, 2);
+  });
+}
+
 TEST(Kokkos, ToolsReceiveTheNamesOfKernels) {
   in_own_process([] {
     static std::mutex mutex;

@@ -176,8 +176,18 @@ class Context : public detail::ContextBase<Handler> {
   /// A `forward` still sends its message, and the failure is still counted. If this call comes first, in the
   /// leader or before a `sync`, the caller gets `code`. If the `forward` does, it gets the other kernel's
   /// reply.
+  ///
+  /// For a ServerCall this also does what `Responder::fail` does, so its caller gets the first code.
   PERCH_DEVICE void fail(std::uint32_t code) const {
     invocation_.fail(Outcome::make(Outcome::Kind::Failed, code));
+  }
+
+  /// Faults on purpose, as `LaunchContext::trap` does. Unless the handler is scheduled, it first answers the
+  /// messages that the block has finished, and tells the host which block and message trapped.
+  PERCH_DEVICE void trap() const {
+    if constexpr (!is_scheduled)
+      detail::report_trap(*invocation_.block, invocation_.sends.place, invocation_.type);
+    LaunchContext::trap();
   }
 
   /// For a handler that returns a span, this is the reply's own slot, `max_message_size` bytes long. For a
@@ -304,6 +314,7 @@ class Context : public detail::ContextBase<Handler> {
   PERCH_DEVICE constexpr std::conditional_t<std::is_void_v<Reply>, void, detail::Deferred<Reply>> forward(
       Address<Message, Reply> to, const std::type_identity_t<Message>& message) {
     if (is_leader()) invocation_.forward(name_of(to), message, detail::MessageTraits<Reply>::info);
+    detail::end_basic_block();
     if constexpr (!std::is_void_v<Reply>) return detail::Deferred<Reply>();
   }
   // NOLINTEND(modernize-use-nodiscard)

@@ -4,6 +4,8 @@
 #include <span>
 #include <typeinfo>
 
+#include "perch/detail/abi/call_handle.hpp"
+#include "perch/detail/abi/clock.hpp"
 #include "perch/detail/abi/entry.hpp"
 #include "perch/handler.hpp"
 
@@ -46,6 +48,8 @@ struct KernelDescriptor {
   std::uint32_t entry_bytes = 0;  // The size of a work queue's entry, or zero without the scheduler.
   std::uint32_t max_spawns = 0;
   bool tracks_spawn_status = false;  // Whether Perch can tell that the handler has read a refusal.
+  std::span<const wire::CallShape> call_shapes{};  // This is empty if the handler accepts no ServerCall.
+  LaunchClockProbe clock_probe = nullptr;          // This is null unless the kernel is traced.
   WorkOrder work_order = WorkOrder::NewestFirst;
   bool has_joins = false, has_jobs = false;
   std::span<const std::uint32_t> payload_bytes{};  // For each type, the size of an item's payload, or zero.

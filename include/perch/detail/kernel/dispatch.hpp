@@ -63,11 +63,17 @@ class Dispatcher {
     sends.quota.limit = sends_of<Handler, Message>();
     sends.reply = reply_type;
     Context<Handler> context(thread_, block_.params.workspace,
-                             {&stage.outcomes[index], &block_.checkpoint(), slot, sends});
+                             {&stage.outcomes[index], &block_.checkpoint(), slot, sends, &block_,
+                              number_in<Message>(typename Handler::Accepts())});
     const Message& message =
         view<Message>(stage.messages + std::size_t{index} * block_.queue.message_stride(), header);
     StateOf<Handler>& state = block_.state();
 
+    if constexpr (is_server_call<Message>) {
+      const CallWriter<void> call(message.responder);
+      if (!may_start<scope>(context, call, sends.place.is_packet())) return;
+      context.invocation_.server_call = call.handle();
+    }
     if constexpr (std::is_void_v<Reply>) {
       state(context, message);
     } else if constexpr (returns_span) {

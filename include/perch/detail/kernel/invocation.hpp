@@ -1,10 +1,13 @@
 // The state behind a Context: what one call of a handler needs to fail and send.
 #pragma once
 
+#include "perch/detail/kernel/host/call_writer.hpp"
 #include "perch/detail/kernel/k2k/link_writer.hpp"
 #include "perch/detail/kernel/k2k/send_state.hpp"
 #include "perch/detail/kernel/sched/item_invocation.hpp"
 #include "perch/detail/kernel/status.hpp"
+#include "perch/detail/kernel/tracer.hpp"
+#include "perch/detail/kernel/trap.hpp"
 #include "perch/detail/meta/handler_traits.hpp"
 
 namespace perch::detail {
@@ -33,6 +36,7 @@ struct Invocation {
 
   PERCH_DEVICE void fail(wire::Outcome failure) {
     record<scope>(*outcome, failure);
+    end_server_call(failure);
     if constexpr (HasK2k<Handler>) count_once(failure);
     // A message-only cluster's barrier does not release this; see grid/broadcast.hpp.
     if constexpr (is_grid && ordering_of<Handler>() == Ordering::MessageOnly)
@@ -42,12 +46,12 @@ struct Invocation {
   template <class Message, class Senders = OneThread>
   PERCH_DEVICE Status send(DestinationId to, const Message& message, SendMode mode, Senders senders = {}) {
     wire::ReplyToken none{};
-    return send_with(none, to, message, mode, nullptr, senders);
+    return send_with(none, to, message, mode, senders);
   }
 
   template <class Message, class Senders = OneThread>
   PERCH_DEVICE Status send_with(wire::ReplyToken& token, DestinationId to, const Message& message,
-                                SendMode mode, PreparedForward* prepared, Senders senders = {}) {
+                                SendMode mode, Senders senders = {}) {
     static_assert(HasK2k<Handler>,
                   "perch: to send to kernels, a handler declares max_sends; add perch::MaxSends{n} to its "
                   "PERCH_TRAITS");
@@ -58,10 +62,12 @@ struct Invocation {
     }
     // Reserving first lets that atomic overlap the route lookup.
     const Reservation reservation{senders.once([&] { return sends.quota.reserve(); }), sends.quota.limit};
-    if (prepared != nullptr && prepared->try_stage(to, message, token, reservation)) return Status::Ok;
-    const Status status =
-        LinkWriter<Senders, is_ordered>(sends.k2k, senders).send(to, message, {mode, token, reservation});
+    set_holder(to, message, to.generation);
+    auto observer = Tracer<Handler>(*block).send_observer();
+    const Status status = LinkWriter<Senders, is_ordered, decltype(observer)>(sends.k2k, senders, observer)
+                              .send(to, message, {mode, token, reservation, sends.prepared});
     if (status != Status::Ok && senders.group().rank == 0) {
+      set_holder(to, message, sends.k2k.params().generation);
       sends.quota.refund();
       BlockRef<std::uint32_t>(sends.k2k.shared().refused).fetch_add(1);
     }
@@ -78,11 +84,14 @@ struct Invocation {
         !sends.can_be_forwarded ? Status::InvalidState
         : is_owed && (sends.reply.bytes != reply.bytes || sends.reply.is_span != reply.is_span)
             ? Status::WrongType
-            : send_with(sends.token, to, message, {is_owed ? SendKind::Forward : SendKind::Send, reply},
-                        reply.fits(wire::max_packet_bytes) ? sends.prepared : nullptr);
+            : send_with(sends.token, to, message, {is_owed ? SendKind::Forward : SendKind::Send, reply});
     sends.can_be_forwarded = false;
     if (status != Status::Ok) {
       record<scope>(*outcome, wire::Outcome::refusal(status));
+      if constexpr (is_server_call<Message>)
+        CallWriter<void>(message.responder).end(wire::Outcome::refusal(status));
+      else
+        end_server_call(wire::Outcome::refusal(status));
       if (has_passed_token) count_once(wire::Outcome::refusal(status));
     } else if (sends.token.is_owed()) {
       // This outcome is greater than any other, so a plain store has the same effect as `record`.
@@ -92,15 +101,33 @@ struct Invocation {
     }
   }
 
+  // Tells the host which kernel has a ServerCall that is sent to another one.
+  template <class Message>
+  PERCH_DEVICE void set_holder([[maybe_unused]] DestinationId to, [[maybe_unused]] const Message& message,
+                               [[maybe_unused]] std::uint32_t kernel) const {
+    if constexpr (is_server_call<Message>) {
+      if (to.generation != sends.k2k.params().generation)
+        CallWriter<void>(message.responder).set_holder(kernel);
+    }
+  }
+
   PERCH_DEVICE void count_once(wire::Outcome failure) {
     if (!is_grid && sends.quota.mark_failed()) count_failure(failure, *checkpoint);
+  }
+
+  PERCH_DEVICE void end_server_call([[maybe_unused]] wire::Outcome failure) const {
+    if constexpr (TakesServerCalls<Handler>) CallWriter<void>(server_call).end(failure);
   }
 
   wire::Outcome* outcome = nullptr;
   wire::BlockCheckpoint* checkpoint = nullptr;
   std::span<std::byte> reply_slot;
   SendState<scope> sends;
+  const Block<Handler>* block = nullptr;
+  std::uint32_t type = 0;
   bool has_passed_token = false;
+  // This is empty unless the message is a ServerCall.
+  std::conditional_t<TakesServerCalls<Handler>, wire::CallHandle, Nothing> server_call{};
 };
 
 template <class Handler>

@@ -38,6 +38,7 @@ constexpr unsigned kind_of(Channels<Listed...>) {
   return 256U;
 }
 constexpr unsigned kind_of(MinBlocksPerMultiprocessor) { return 512U; }
+constexpr unsigned kind_of(Tracing tracing) { return tracing <= Tracing::On ? 1024U : 0U; }
 constexpr unsigned kind_of(WorkOrder order) { return order <= WorkOrder::LowestKeyFirst ? 1U << 16U : 0U; }
 constexpr unsigned kind_of(Joins) { return 1U << 17U; }
 constexpr unsigned kind_of(auto) { return 0; }
@@ -73,7 +74,7 @@ struct TraitList {
 
   static_assert(((detail::kind_of(Listed) != 0) && ...),
                 "perch: a trait is a Scope, Ordering, MaxBlockSize, MinBlocksPerMultiprocessor, MaxSends, "
-                "NoSends, MaxSpawns, WorkOrder, Joins, Channels or Hook");
+                "NoSends, MaxSpawns, WorkOrder, Joins, Channels, Hook or Tracing");
   static_assert(kinds == (0U + ... + detail::kind_of(Listed)),
                 "perch: PERCH_TRAITS lists each trait only once");
 
@@ -169,6 +170,9 @@ concept Scheduled = TraitsOf<Handler>::has(MaxSpawns{}) || requires { Handler::m
 
 template <class Handler>
 concept HasJoins = TraitsOf<Handler>::has(Joins{});
+
+template <class Handler>
+concept Traced = TraitsOf<Handler>::value_or(Tracing::Off) == Tracing::On;
 
 template <class T>
 using ChannelsOf = typename TraitsOf<T>::ChannelList;

@@ -6,9 +6,34 @@
 
 namespace perch::detail::wire {
 
+// Where a handler called Context::trap. If several did, it is one of them.
+struct TrapSite {
+  // Each of these includes what the one before it says.
+  enum class Knowledge : std::uint8_t {
+    None,
+    Block,     // The block and the message's type are known.
+    Progress,  // Past `handled`, at most `started` messages from the host have started.
+    Message,   // The message is the host's, and comes `offset` after `handled`.
+  };
+
+  std::uint64_t bits;
+
+  static constexpr TrapSite make(Knowledge knowledge, std::uint32_t block, std::uint32_t type,
+                                 std::uint32_t offset, std::uint32_t started) {
+    return {std::uint64_t{block} << 34U | std::uint64_t{started} << 22U | offset << 10U | type << 2U |
+            static_cast<std::uint8_t>(knowledge)};
+  }
+  [[nodiscard]] constexpr Knowledge knowledge() const { return static_cast<Knowledge>(bits & 3U); }
+  [[nodiscard]] constexpr std::uint32_t type() const { return bits >> 2U & 0xffU; }
+  [[nodiscard]] constexpr std::uint32_t offset() const { return bits >> 10U & 0xfffU; }
+  [[nodiscard]] constexpr std::uint32_t started() const { return bits >> 22U & 0xfffU; }
+  [[nodiscard]] constexpr std::uint32_t block() const { return static_cast<std::uint32_t>(bits >> 34U); }
+};
+
 // Every block that has queues reports this.
 struct alignas(128) BlockStatus {
   std::uint64_t handled;  // This many messages from the host are finished, and their replies are visible.
+  std::uint64_t trap;     // A TrapSite. At grid scope any block may write it.
   // The rest changes seldom, and stays off the cache line on which receivers spin.
   alignas(64) std::uint64_t entered;  // The last epoch that started.
   std::uint64_t left;                 // The last epoch that ended.

@@ -20,6 +20,17 @@ void perch_kernel(const std::byte* argument) {
   Kernel::run(*reinterpret_cast<const typename Kernel::Argument*>(argument));
 }
 
+// A vendor's compiler gives each module an object like this. Its destructor waits for the module's resident
+// launches, whose threads still run the module's code after they have reported that they left.
+struct ModuleRegistration {
+  constexpr ModuleRegistration() = default;
+  ModuleRegistration(const ModuleRegistration&) = delete;
+  ModuleRegistration& operator=(const ModuleRegistration&) = delete;
+  ~ModuleRegistration();
+};
+// The priority has it destroyed after the module's other static objects, which may still call its kernels.
+[[gnu::visibility("hidden"), gnu::init_priority(101)]] inline ModuleRegistration module_registration;
+
 inline constexpr bool limits_threads_per_dim = true;
 inline constexpr bool has_serial_loops = true;
 template <class T>
@@ -48,6 +59,7 @@ void sync_block();
 bool block_any(bool vote);
 void sync_warp();
 std::uint64_t ballot(bool vote);
+inline bool warp_any(bool vote) { return ballot(vote) != 0; }
 inline std::uint32_t count_bits(std::uint64_t lanes) {
   return static_cast<std::uint32_t>(std::popcount(lanes));
 }

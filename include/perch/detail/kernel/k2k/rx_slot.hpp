@@ -30,6 +30,7 @@ class RxSlotView {
 
   PERCH_DEVICE RxSlotView(const K2kView& k2k, std::uint32_t poller) : k2k_(k2k), poller_(poller) {}
 
+  [[nodiscard]] PERCH_DEVICE std::uint32_t poller() const { return poller_; }
   [[nodiscard]] PERCH_DEVICE wire::RxSlot& header() const { return k2k_.rx_slot(poller_, layout(k2k_)); }
   // Returns where the data of a packet goes, from its first pair on.
   [[nodiscard]] PERCH_DEVICE wire::Payload12* packet() const {
@@ -40,8 +41,9 @@ class RxSlotView {
 
   // Returns the handler's number for the message's type. That is `wire::max_types` for an Unanswered that the
   // handler does not accept.
-  [[nodiscard]] PERCH_DEVICE std::uint32_t type() const {
-    const std::uint32_t sent = header().header.type();
+  [[nodiscard]] PERCH_DEVICE std::uint32_t type() const { return type_of(header().header); }
+  [[nodiscard]] PERCH_DEVICE static std::uint32_t type_of(wire::PacketHeader packet) {
+    const std::uint32_t sent = packet.type();
     return sent == wire::PacketHeader::lost ? HandlerTraits<Handler>::template find<Unanswered>() : sent;
   }
   // Whether a message of this type is at `RxSlot::payload`, and not inline.
