@@ -30,7 +30,7 @@ install(TARGETS perch-conformance COMPONENT conformance)
 
 # Most of a case file's compile time goes on headers and handlers. The files are therefore combined into one translation
 # unit for each core, and files that share handlers stay in the same unit.
-set(groups k2k+k2k_flow+k2k_routes+multi_gpu+interop+sharing+accounting+traits+waits+k2k_resources+k2k_grid+k2k_calls+k2k_replies+completion+server_calls+server_call_model+tracing+turns+devices/cases
+set(groups k2k+k2k_flow+k2k_routes+multi_gpu+interop+sharing+accounting+traits+waits+k2k_resources+k2k_grid+k2k_calls+k2k_replies+completion+server_calls+server_call_model+tracing+scheduler_sends+turns+devices/cases
            scheduler+scheduler_settings+scheduler_order+scheduler_joins+scheduler_mixed+epochs handlers messaging+leases+lifecycle+refusals+faults+process+frees+model
            launches+atomics+streams+litmus grid_scope extents+graphs+borrowed_streams+stream_buffers+launch_overlap
            clusters+cooperative+channels

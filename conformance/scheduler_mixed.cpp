@@ -9,7 +9,7 @@ namespace {
 // A Branch is a binary tree with 2^height leaves. A Leaf adds its weight, times the block's factor, to its
 // job's sum.
 struct Branch {
-  enum Kind : std::uint8_t { Plain, Joined, Failing, Stuck, Endless, Wide };
+  enum Kind : std::uint8_t { Plain, Joined, Failing, Stuck, Endless, Wide, Shares, Borrows };
   std::uint8_t height;
   Kind kind = Plain;
 };
@@ -29,15 +29,17 @@ struct SetFactor {
 using BranchItem = perch::WorkItem<Branch>;
 using LeafItem = perch::WorkItem<Leaf>;
 using Request = perch::JobRequest<Branch, JobTotals>;
+using TreeJob = perch::JobCall<Branch, JobTotals>;
 using Weights = std::span<const std::uint32_t>;
 
 template <perch::Scope GroupScope, perch::WorkOrder Order>
 struct Mixed {
-  using Accepts = perch::Messages<SetFactor, BranchItem, Weights, LeafItem, Request>;
+  using Accepts = perch::Messages<SetFactor, BranchItem, Weights, LeafItem, TreeJob>;
   PERCH_TRAITS(GroupScope, Order, perch::MaxSpawns{2}, perch::Joins{}, perch::MaxSends{0});
   using Context = perch::Context<Mixed>;
   std::uint32_t* factors;  // One for each block.
   JobTotals* outside_jobs;
+  perch::Join* shared_join;
 
   PERCH_DEVICE static int key_of(const Branch& branch) { return branch.height; }
   PERCH_DEVICE static int key_of(const Leaf& /*leaf*/) { return -1; }
@@ -62,7 +64,13 @@ struct Mixed {
     const auto [height, kind] = item.payload;
     const LeafItem leaf{{3}};
     if (kind == Branch::Endless) {
-      ctx.spawn(item);
+      if (!ctx.is_job_stopped()) ctx.spawn(item);
+    } else if (kind == Branch::Shares) {
+      // It opens a join and then lasts until another job's item has run the continuation.
+      if (height == 0) *shared_join = ctx.join(1, leaf);
+      if (perch::AtomicRef(outside_jobs->leaves).load() == 0) ctx.spawn(BranchItem{{1, kind}});
+    } else if (kind == Branch::Borrows) {
+      ctx.arrive(*shared_join);
     } else if (kind == Branch::Wide) {
       ctx.spawn(LeafItem{.payload = {5}, .index = 2, .count = 1U << 30U});
     } else if (height > 0) {
@@ -109,12 +117,13 @@ class MixedTypes : public SchedulerFixture {
  protected:
   perch::CoherentBuffer<std::uint32_t> factors{device, 3};
   perch::CoherentBuffer<JobTotals> outside_jobs{device, 1};
+  perch::DeviceBuffer<perch::Join> shared_join{device, 1};
 
   template <class Handler = InThreads>
   perch::Kernel<Handler> spawn_mixed(const LaunchOptions& options) {
     std::ranges::fill(factors.span(), 1U);
     outside_jobs[0] = {};
-    return device.spawn("mixed", Handler{factors.data(), outside_jobs.data()},
+    return device.spawn("mixed", Handler{factors.data(), outside_jobs.data(), shared_join.data()},
                         options.with_scheduler(options.scheduler.with_work_queue_capacity(256)));
   }
 
@@ -180,11 +189,11 @@ CASE_F(MixedTypes, EachTypeIsHandedBackAsItself, "SCH-22 SCH-5") {
 
 // Forwards each type to the scheduled kernel.
 struct MixedForwarder {
-  using Accepts = perch::Messages<SetFactor, LeafItem, Request>;
+  using Accepts = perch::Messages<SetFactor, LeafItem, TreeJob>;
   PERCH_TRAITS(perch::Scope::Serial, perch::MaxSends{1});
   perch::Address<SetFactor, std::uint32_t> factors;
   perch::Address<LeafItem> leaves;
-  perch::Address<Request, JobTotals> jobs;
+  perch::Address<TreeJob> jobs;
 
   PERCH_DEVICE std::uint32_t operator()(perch::Context<MixedForwarder>& ctx, SetFactor message) const {
     return ctx.forward(factors, message);
@@ -192,28 +201,28 @@ struct MixedForwarder {
   PERCH_DEVICE void operator()(perch::Context<MixedForwarder>& ctx, const LeafItem& item) const {
     ctx.forward(leaves, item);
   }
-  PERCH_DEVICE JobTotals operator()(perch::Context<MixedForwarder>& ctx, const Request& request) const {
-    return ctx.forward(jobs, request);
+  PERCH_DEVICE void operator()(perch::Context<MixedForwarder>& ctx, const TreeJob& job) const {
+    ctx.forward(jobs, job);
   }
 };
 
-CASE_F(MixedTypes, KernelsSendItemsAndMessagesButNoJobs, "SCH-23 SCH-8 SCH-26") {
+CASE_F(MixedTypes, KernelsSendItemsMessagesAndJobs, "SCH-23 SCH-8 SCH-25") {
   const perch::Router router(device);
   const auto kernel = spawn_mixed(scheduled(1, 1));
-  const auto forwarder = device.spawn(
-      "forwarder",
-      MixedForwarder{router.address<SetFactor, std::uint32_t>("mixed"), router.address<LeafItem>("mixed"),
-                     router.address<Request, JobTotals>("mixed")},
-      small_options);
+  const auto forwarder =
+      device.spawn("forwarder",
+                   MixedForwarder{router.address<SetFactor, std::uint32_t>("mixed"),
+                                  router.address<LeafItem>("mixed"), router.address<TreeJob>("mixed")},
+                   small_options);
   router.route(forwarder, kernel);
   EXPECT_EQ(forwarder.call(SetFactor{6}), 1U);
   EXPECT_EQ(forwarder.call_for(SetFactor{0}, long_timeout).handler_code(), 7U);
   forwarder.send(LeafItem{.payload = {2}, .count = 5});
-  EXPECT_EQ(forwarder.call_for(Request{{{1}}}, long_timeout).status(), Status::Unsupported);
+  EXPECT_EQ(forwarder.call(Request{{{1}}}), (JobTotals{36, 2}));
   router.wait_idle({"forwarder", "mixed"}, long_timeout);
   EXPECT_EQ(outside_jobs[0], (JobTotals{60, 5}));
   EXPECT_EQ(kernel.metrics().k2k_handled, 4U);
-  EXPECT_EQ(kernel.metrics().failed, 2U);
+  EXPECT_EQ(kernel.metrics().failed, 1U);
 }
 
 class Jobs : public MixedTypes {};
@@ -250,7 +259,7 @@ CASE_F(Jobs, ABlockHoldsLaterRequestsBackWhileAllItsRecordsAreInUse, "SCH-26") {
   EXPECT_TRUE(eventually([&] { return kernel.metrics().handled == 64; }));
   const auto left = kernel.terminate(perch::Stop::Now);
   ASSERT_EQ(left.size(), 65U);
-  EXPECT_TRUE(std::holds_alternative<Request>(left[0].message));
+  EXPECT_TRUE(std::holds_alternative<TreeJob>(left[0].message));
 }
 
 CASE_F(Jobs, AFailureOrAnOpenJoinFailsOnlyItsOwnJob, "SCH-26") {
@@ -259,12 +268,30 @@ CASE_F(Jobs, AFailureOrAnOpenJoinFailsOnlyItsOwnJob, "SCH-26") {
   perch::Future<JobTotals> stuck = kernel.call_async(Request{{{1, Branch::Stuck}}});
   EXPECT_EQ(kernel.call(Request{{{3}}}), (JobTotals{24, 8}));
   EXPECT_EQ(failing.get_for(long_timeout).handler_code(), 11U);
-  EXPECT_EQ(stuck.get_for(long_timeout).status(), Status::InvalidArgument);
-  kernel.send(Request{{{3}}});
-  EXPECT_TRUE(
-      refuses(Status::InvalidState, {"use call or call_async"}, [&] { return kernel.receive<JobTotals>(); }));
+  EXPECT_TRUE(refuses(Status::InvalidArgument, {"a join that it opened"}, [&] { return stuck.get(); }));
   EXPECT_TRUE(refuses(Status::Deadlock, {"2 open join(s)"}, [&] { kernel.wait_idle(long_timeout); }));
   EXPECT_EQ(kernel.terminate().size(), 2U);
+  EXPECT_NO_THROW(kernel.wait_idle(long_timeout));
+}
+
+CASE_F(Jobs, AJoinThatAnotherItemCompletesDoesNotFailItsOpener, "SCH-26") {
+  const auto kernel = spawn_mixed(scheduled(1, 2));
+  perch::Future<JobTotals> opener = kernel.call_async(Request{{{0, Branch::Shares}}});
+  EXPECT_TRUE(eventually([&] { return total(kernel, &WorkMetrics::run) > 1; }));
+  kernel.send(BranchItem{{0, Branch::Borrows}});
+  EXPECT_EQ(opener.get(), (JobTotals{0, 0}));
+}
+
+CASE_F(Jobs, WithJoinsTheItemsOfACancelledJobRunAndFindOut, "SCH-29") {
+  const auto kernel = spawn_mixed(scheduled(2, 1));
+  perch::Future<JobTotals> endless = kernel.call_async(Request{{{0, Branch::Endless}}});
+  perch::Future<JobTotals> joined = kernel.call_async(Request{{{6, Branch::Joined}}});
+  EXPECT_TRUE(eventually([&] { return kernel.metrics().handled == 2; }));
+  endless.cancel();
+  joined.cancel();
+  EXPECT_EQ(endless.get_for(0s).status(), Status::Cancelled);
+  kernel.wait_idle(long_timeout);
+  EXPECT_TRUE(kernel.terminate().empty());
 }
 
 }  // namespace

@@ -103,8 +103,7 @@ std::unique_ptr<SchedulerHost> make_scheduler(const KernelInstance& instance) {
         const wire::SchedulerParams params =
             lay_out_scheduler(instance.descriptor(), options, instance.runtime().properties().info.warp_size);
         return concat("kernel '", instance.name(), "': its work queues need ",
-                      options.grid_size * params.region_bytes + join_records(instance.descriptor(), options) *
-                                                                    join_record_bytes(instance.descriptor()),
+                      scheduler_bytes(instance.descriptor(), options, params),
                       " bytes of device memory, with grid_size ", options.grid_size, " and pool_capacity ",
                       options.scheduler.pool_capacity,
                       instance.descriptor().has_joins

@@ -72,6 +72,11 @@ class IdleDetector {
       for (const LinkSetPtr& set : node->inbound()) {
         for (const Link& link : set->links) handled.push_back(std::atomic_ref(*link.handled).load());
       }
+      // A scheduled handler sends after its message has counted as handled. Its blocks mirror those sends
+      // before they report the items as finished.
+      const KernelInstance& instance = node->instance();
+      if (instance.descriptor().max_sends > 0 && !EarlierWork(instance).is_internal_work_finished())
+        waiting.insert(node);
     }
 
     std::multimap<const K2kNode*, const K2kNode*> receivers;

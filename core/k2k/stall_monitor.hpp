@@ -152,13 +152,15 @@ class StallMonitor {
     const Clock::time_point now = Clock::now();
     std::vector<StallSample>& samples = histories_[node.id()].blocks;
     samples.resize(node.blocks());
+    // A scheduled block that has no credit may still get going, if a block that runs steals its items.
+    const bool can_lose_work = node.instance().options().scheduler.is_enabled() && !node.is_stalled(1);
     for (std::uint32_t block = 0; block < node.blocks(); ++block) {
       StallSample& stall = samples[block];
       const std::uint64_t reports = node.read(block, &wire::K2kStatus::blocked_reports);
       const std::uint64_t progress =
           node.read(block, &wire::K2kStatus::handled) + node.read(block, &wire::K2kStatus::settled);
       const std::uint64_t blocked_on = node.read(block, &wire::K2kStatus::blocked_on);
-      if (blocked_on == 0 || node.instance().has_ended()) {
+      if (blocked_on == 0 || node.instance().has_ended() || can_lose_work) {
         stall = {};
         continue;
       }

@@ -62,7 +62,13 @@ std::string explain(const KernelInstance& instance, Progress why, BatchDesc refu
       return concat(cannot_forward,
                     "its send got NoRoute; set the address, call Router::route for each hop, "
                     "and keep the kernels alive");
-    case Status::TooManySends: return concat(cannot_forward, "its send got TooManySends; raise its MaxSends");
+    case Status::InvalidArgument:
+      if (!instance.descriptor().has_jobs || instance.state() == KernelState::Failed) break;
+      return "the job has no item left, and a join that it opened is still open; check each join's count";
+    case Status::TooManySends:
+      if (instance.descriptor().has_jobs)
+        return "an item of the job ignored a refused spawn; raise MaxSpawns, or check the status";
+      return concat(cannot_forward, "its send got TooManySends; raise its MaxSends");
     case Status::InvalidState:
       return "its handler forwarded a send, whose reply must go to the output queue; use call or call_async";
     case Status::Cancelled: return "the call was cancelled";

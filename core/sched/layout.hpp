@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/kernel/layout.hpp"
+#include "perch/detail/meta/work_types.hpp"
 #include "perch/detail/protocol/job_table.hpp"
 #include "perch/detail/protocol/join_table.hpp"
 #include "perch/detail/protocol/kernel_params.hpp"
@@ -21,9 +22,9 @@ struct SharedEntries {
 inline SharedEntries shared_entries(const KernelDescriptor& descriptor, const LaunchOptions& options) {
   constexpr std::size_t plentiful_bytes = 32 * std::size_t{1024};
   const SchedulerConfig& config = options.scheduler.scheduler;
-  const bool has_cache = descriptor.scope == Scope::Thread && descriptor.max_spawns > 0 &&
-                         descriptor.work_order == WorkOrder::NewestFirst &&
-                         config.strategy != SchedulingStrategy::RoundRobin;
+  const bool has_cache =
+      can_cache(descriptor.scope, descriptor.max_spawns, descriptor.max_sends, descriptor.work_order) &&
+      config.strategy != SchedulingStrategy::RoundRobin;
   const SharedEntries wanted{options.scheduler.work_queue_capacity, has_cache ? 3U : 0U};
   const std::size_t bytes =
       (wanted.ring + wanted.cached * options.block_size) * wire::entry_stride(descriptor.entry_bytes) +
@@ -58,6 +59,14 @@ inline std::size_t join_record_bytes(const KernelDescriptor& descriptor) {
 
 inline std::size_t job_table_bytes(const KernelDescriptor& descriptor, const LaunchOptions& options) {
   return descriptor.has_jobs ? options.grid_size * wire::jobs_per_block * sizeof(wire::JobRecord) : 0;
+}
+
+// Returns all the device memory: the SchedulerGlobal, each block's region, and the tables of jobs and joins.
+inline std::size_t scheduler_bytes(const KernelDescriptor& descriptor, const LaunchOptions& options,
+                                   const wire::SchedulerParams& params) {
+  return sizeof(wire::SchedulerGlobal) + options.grid_size * params.region_bytes +
+         job_table_bytes(descriptor, options) +
+         join_records(descriptor, options) * join_record_bytes(descriptor);
 }
 
 // Returns the widest range that a worker does not offer to all blocks. An offer is a form of stealing, and

@@ -17,8 +17,7 @@ class SchedulerHost final : public Feature {
         params_(lay_out_scheduler(instance.descriptor(), instance.options(),
                                   instance.runtime().properties().info.warp_size)),
         regions_(instance.runtime(), MemoryKind::Device, 1,
-                 sizeof(wire::SchedulerGlobal) + blocks_ * params_.region_bytes +
-                     job_table_bytes(instance.descriptor(), instance.options()) + join_bytes()),
+                 scheduler_bytes(instance.descriptor(), instance.options(), params_)),
         statuses_(instance.runtime(), MemoryKind::Coherent, blocks_, sizeof(wire::SchedulerStatus)) {
     params_.global = reinterpret_cast<wire::SchedulerGlobal*>(regions_.bytes().data());
     params_.regions = regions_.bytes().data() + sizeof(wire::SchedulerGlobal);
@@ -60,7 +59,9 @@ class SchedulerHost final : public Feature {
   // The sum reaches the mark only once every block has finished what it had taken then, or once a block has
   // seen the whole kernel idle after it took a later item.
   [[nodiscard]] bool has_finished(std::uint64_t mark) const override {
-    return total(&wire::SchedulerStatus::finished) >= mark;
+    // A later item may yet arrive at an earlier join.
+    return total(&wire::SchedulerStatus::finished) >= mark &&
+           (last_report().open() == 0 || !instance_.has_work());
   }
 
   [[nodiscard]] std::optional<Error> failure() const override {
@@ -80,8 +81,10 @@ class SchedulerHost final : public Feature {
       has_reported_drop_ = true;
       raise(Status::TooManySends, describe_drop());
     }
-    if (const std::uint64_t open = stuck_joins(); open > 0) {
-      raise(Status::Deadlock, "kernel '", instance_.name(), "' has ", open,
+    const wire::JoinReport report = last_report();
+    if (report.open() > 0 && !instance_.has_ended() && !instance_.has_work() &&
+        last_report().bits == report.bits) {
+      raise(Status::Deadlock, "kernel '", instance_.name(), "' has ", report.open(),
             " open join(s), and no item left that could arrive at them; check each join's count, or "
             "terminate to get their continuations back");
     }
@@ -89,7 +92,7 @@ class SchedulerHost final : public Feature {
 
   void hand_back(FunctionRef<void(const UnhandledView&)> visit) override {
     print_drop_once();
-    if (!has_work() && stuck_joins() == 0) return;
+    if (!has_work() && last_report().open() == 0) return;
     if (instance_.runtime().residency().has_lost_device()) {
       report("kernel '", instance_.name(), "' lost its device, and with it work items, which are in doubt");
       return;
@@ -127,12 +130,12 @@ class SchedulerHost final : public Feature {
            join_record_bytes(instance_.descriptor());
   }
 
-  // Returns the joins that were open when the kernel last had no item.
-  [[nodiscard]] std::uint64_t stuck_joins() const {
+  // This has the joins that were open when the kernel last had no item.
+  [[nodiscard]] wire::JoinReport last_report() const {
     wire::JoinReport latest{};
     for (std::size_t block = 0; instance_.descriptor().has_joins && block < blocks_; ++block)
       latest.bits = std::max(latest.bits, read(block, &wire::SchedulerStatus::join_report));
-    return latest.open();
+    return latest;
   }
 
   [[nodiscard]] Error describe_fault(std::size_t block, wire::Fault fault) const {
@@ -273,8 +276,7 @@ class SchedulerHost final : public Feature {
   const KernelInstance& instance_;
   std::size_t blocks_;
   wire::SchedulerParams params_;
-  Allocation regions_;  // This holds the SchedulerGlobal, each block's region, and then the tables of jobs
-                        // and joins.
+  Allocation regions_;
   Allocation statuses_;
   mutable std::atomic<bool> has_reported_drop_ = false;
 };

@@ -11,9 +11,10 @@
 ///     PERCH_TRAITS(perch::Scope::Serial, perch::MaxSends{1}, perch::Hook::OnEnter);
 ///
 /// The arguments are values of `Scope`, `Ordering`, `MaxBlockSize`, `MinBlocksPerMultiprocessor`, `MaxSends`,
-/// `NoSends`, `MaxSpawns`, `WorkOrder`, `Joins`, `Channels`, `Hook` and `Tracing`, in any order. An ordinary kernel can
-/// have `MaxBlockSize`, `MinBlocksPerMultiprocessor` and `Channels`. A trait that is misspelt, repeated, out
-/// of range or of another type does not compile. The type stays an aggregate, and keeps its size.
+/// `NoSends`, `MaxSpawns`, `WorkOrder`, `Joins`, `Channels`, `Hook` and `Tracing`, in any order. An ordinary
+/// kernel can have `MaxBlockSize`, `MinBlocksPerMultiprocessor` and `Channels`. A trait that is misspelt,
+/// repeated, out of range or of another type does not compile. The type stays an aggregate, and keeps its
+/// size.
 ///
 /// This is a macro because a member with a misspelt name, or a private one, would compile and have no effect.
 #define PERCH_TRAITS(...)                     \

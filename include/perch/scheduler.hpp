@@ -8,6 +8,8 @@
 
 #include "perch/detail/meta/with.hpp"
 
+#include "perch/server_call.hpp"
+
 namespace perch {
 
 /// The work of a handler that declares `MaxSpawns`: a payload to run the handler on, once for
@@ -23,14 +25,19 @@ struct WorkItem {
   friend constexpr bool operator==(const WorkItem&, const WorkItem&) = default;
 };
 
-/// Starts a job: an item and all that it spawns. A scheduled handler lists this in its `Accepts`, beside the
-/// `WorkItem<Payload>`, and has no overload for it. The host passes one to `call` or `call_async`, and the
-/// reply is the job's `Context::job_result` once its last item has run.
+/// Starts a JobCall. The host passes one to `call` or `call_async`, and the reply is the job's
+/// `Context::job_result` once its last item has run.
 template <class Payload, class Result>
 struct JobRequest {
   WorkItem<Payload> item;  ///< The job's first item, or range of items.
   Result initial{};        ///< What the result starts as. It is trivially copyable, and at most 64 bytes.
 };
+
+/// An item and all that it spawns. A scheduled handler lists this in its `Accepts`, beside the
+/// `WorkItem<Payload>`, and has no overload for it. Like any ServerCall, it can be cancelled and can have a
+/// deadline.
+template <class Payload, class Result>
+using JobCall = ServerCall<JobRequest<Payload, Result>, Result>;
 
 /// How work moves between blocks.
 enum class SchedulingStrategy : std::uint8_t {

@@ -11,7 +11,7 @@
 #include <type_traits>
 
 #include "perch/detail/kernel/epoch.hpp"
-#include "perch/detail/kernel/invocation.hpp"
+#include "perch/detail/kernel/sched/item_invocation.hpp"
 #include "perch/device/atomic.hpp"
 #include "perch/device/channel_context.hpp"
 
@@ -263,13 +263,18 @@ class Context : public detail::ContextBase<Handler> {
   }
 
   /// The result of the job that this item belongs to, or null if it belongs to none. It is in device memory,
-  /// and the job's items share it, so they update it with atomics. The handler must accept a `JobRequest`.
+  /// and the job's items share it, so they update it with atomics. The handler must accept a `JobCall`.
   [[nodiscard]] PERCH_DEVICE auto* job_result() const
     requires is_scheduled
   {
-    static_assert(detail::WorkTypes<Handler>::has_jobs,
-                  "perch: job_result is for a handler that accepts a perch::JobRequest");
-    return invocation_.job.template result<typename detail::WorkTypes<Handler>::JobResult>();
+    return job().result();
+  }
+  /// Whether this item's job has been cancelled or is past its deadline, as far as the kernel knows yet. Such
+  /// a job's later items are dropped, unless the handler has `Joins`. They then run so that they can arrive.
+  [[nodiscard]] PERCH_DEVICE bool is_job_stopped() const
+    requires is_scheduled
+  {
+    return job().is_stopped();
   }
 
   /// Sends this thread's message to a kernel, whose reply is dropped, or to every subscriber of a topic.
@@ -277,16 +282,15 @@ class Context : public detail::ContextBase<Handler> {
   /// This and the calls below are for a handler that declares `MaxSends`. Its group can send that many
   /// messages, and there is always space for them. A message that gets a status other than `Ok`, such as
   /// `NoRoute` or `TooManySends`, was not sent, and counts against that limit only until the call returns.
-  /// At grid scope only the threads of block 0 can send, and the others get `InvalidState`.
+  /// At grid scope only the threads of block 0 can send, and the others get `InvalidState`. A scheduled
+  /// handler has only this and `warp_send`.
   template <class Message, class Reply>
-    requires(!is_scheduled)
   PERCH_DEVICE Status send(Address<Message, Reply> to, const std::type_identity_t<Message>& message) {
     return invocation_.send(name_of(to), message, {});
   }
 
   /// Sends a span, which every lane of the warp passes and helps to copy. It counts as one send.
   template <class T, class Reply>
-    requires(!is_scheduled)
   PERCH_DEVICE Status warp_send(Address<std::span<const T>, Reply> to,
                                 std::type_identity_t<std::span<const T>> message) {
     static_assert(!detail::is_one_thread(scope), "perch: warp_send needs a handler of warp or block scope");
@@ -338,6 +342,12 @@ class Context : public detail::ContextBase<Handler> {
   friend class detail::Dispatcher<Handler>;
   friend struct detail::context_base::WorkerContext<Handler>;
   friend class detail::ItemDispatcher<Handler>;
+
+  [[nodiscard]] PERCH_DEVICE const auto& job() const {
+    static_assert(detail::WorkTypes<Handler>::has_jobs,
+                  "perch: job_result and is_job_stopped are for a handler that accepts a perch::JobCall");
+    return invocation_.job;
+  }
 
   static constexpr void require_joins() {
     static_assert(

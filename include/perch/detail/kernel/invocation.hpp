@@ -4,7 +4,6 @@
 #include "perch/detail/kernel/host/call_writer.hpp"
 #include "perch/detail/kernel/k2k/link_writer.hpp"
 #include "perch/detail/kernel/k2k/send_state.hpp"
-#include "perch/detail/kernel/sched/item_invocation.hpp"
 #include "perch/detail/kernel/status.hpp"
 #include "perch/detail/kernel/tracer.hpp"
 #include "perch/detail/kernel/trap.hpp"
@@ -64,8 +63,9 @@ struct Invocation {
     const Reservation reservation{senders.once([&] { return sends.quota.reserve(); }), sends.quota.limit};
     set_holder(to, message, to.generation);
     auto observer = Tracer<Handler>(*block).send_observer();
-    const Status status = LinkWriter<Senders, is_ordered, decltype(observer)>(sends.k2k, senders, observer)
-                              .send(to, message, {mode, token, reservation, sends.prepared});
+    using Writer = LinkWriter<Senders, is_ordered, !Scheduled<Handler>, decltype(observer)>;
+    const Status status =
+        Writer(sends.k2k, senders, observer).send(to, message, {mode, token, reservation, sends.prepared});
     if (status != Status::Ok && senders.group().rank == 0) {
       set_holder(to, message, sends.k2k.params().generation);
       sends.quota.refund();
@@ -129,8 +129,5 @@ struct Invocation {
   // This is empty unless the message is a ServerCall.
   std::conditional_t<TakesServerCalls<Handler>, wire::CallHandle, Nothing> server_call{};
 };
-
-template <class Handler>
-using InvocationOf = std::conditional_t<Scheduled<Handler>, ItemInvocation<Handler>, Invocation<Handler>>;
 
 }  // namespace perch::detail

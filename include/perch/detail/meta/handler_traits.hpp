@@ -15,9 +15,9 @@ namespace perch::detail {
 template <class Handler>
 using StateOf = std::conditional_t<handles_in_order(scope_of<Handler>()), Handler, const Handler>;
 
-// The scheduler answers a JobRequest itself.
+// The scheduler answers a JobCall itself.
 template <class Handler, class Message>
-concept Handles = (Scheduled<Handler> && is_job_request<Message>) ||
+concept Handles = (Scheduled<Handler> && is_job_type<Message>) ||
                   requires(StateOf<Handler>& state, Context<Handler>& context, const Message& message) {
                     state(context, message);
                   };
@@ -46,7 +46,7 @@ struct ReplyTo<Handler, Message> : ReplyFor<std::remove_cvref_t<decltype(std::de
 };
 
 template <Scheduled Handler, class Payload, class Result>
-struct ReplyTo<Handler, JobRequest<Payload, Result>> : std::type_identity<Result> {};
+struct ReplyTo<Handler, JobCall<Payload, Result>> : std::type_identity<void> {};
 
 // Collects the distinct non-void types of a pack. The result is void, the only such type, or a variant.
 template <class Found, class... Rest>
@@ -192,7 +192,7 @@ constexpr void check_scheduled_replies(Messages<Types...> /*accepts*/) {
   static_assert(
       (MessageTraits<typename ReplyTo<Handler, Types>::type>::info.fits(wire::max_scheduled_reply_bytes) &&
        ...),
-      "perch: a scheduled kernel's reply, or a job's result, is a value of at most 64 bytes");
+      "perch: a scheduled kernel's reply is a value of at most 64 bytes");
 }
 
 template <class Handler>
@@ -218,14 +218,15 @@ KernelDescriptor descriptor_of() {
         "perch: the scheduler runs items at once and in any order, so a scheduled handler cannot have "
         "serial scope");
     check_scheduled_replies<Handler>(typename Handler::Accepts());
-    static_assert(Traits::max_sends == 0,
-                  "perch: a scheduled handler can receive from kernels, with max_sends = 0, but not send");
+    static_assert(
+        Traits::max_sends == 0 || std::popcount(Traits::types_that_send()) == int{Traits::count},
+        "perch: a scheduled handler's types share its queue and its credit, so it cannot have NoSends");
     descriptor.entry_bytes = WorkTypes<Handler>::entry_bytes;
     descriptor.payload_bytes = WorkTypes<Handler>::payload_bytes;
     descriptor.has_jobs = WorkTypes<Handler>::has_jobs;
     descriptor.has_joins = HasJoins<Handler>;
     descriptor.work_order = work_order_of<Handler>();
-    if constexpr (work_order_of<Handler>() == WorkOrder::LowestKeyFirst) {
+    if constexpr (HasKeys<Handler>) {
       static_assert(has_keys_for<Handler>(typename Handler::Accepts()),
                     "perch: WorkOrder::LowestKeyFirst needs a static key_of(const Payload&) for each item "
                     "type, and all return the same type of number");

@@ -1,4 +1,4 @@
-// Sorts a scheduled handler's accepted types into work items, job requests and ordinary messages, and derives
+// Sorts a scheduled handler's accepted types into work items, jobs and ordinary messages, and derives
 // the payload that its queues hold.
 #pragma once
 
@@ -20,7 +20,13 @@ struct TaggedPayload {
   template <class Payload>
   PERCH_HOST_DEVICE static TaggedPayload of(const Payload& payload, std::uint32_t type) {
     TaggedPayload tagged{{}, type};
+    // GCC warns that this reads the payload's padding.
+#pragma GCC diagnostic push
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
     __builtin_memcpy(tagged.words.data(), static_cast<const void*>(&payload), sizeof payload);
+#pragma GCC diagnostic pop
     return tagged;
   }
   template <class Payload>
@@ -43,17 +49,23 @@ template <class Message>
 concept IsWorkItem = payload_bytes_of<Message> > 0;
 
 template <class Message>
-inline constexpr bool is_job_request = false;
+inline constexpr bool is_job_type = false;
 template <class Payload, class Result>
-inline constexpr bool is_job_request<JobRequest<Payload, Result>> = true;
+inline constexpr bool is_job_type<JobCall<Payload, Result>> = true;
 
-// Finds the result of the JobRequest among some types, or void.
+// Finds the JobCall among some types, and its result. Both are void if there is none.
 template <class... Types>
-struct JobResultAmong : std::type_identity<void> {};
+struct JobAmong {
+  using Type = void;
+  using Result = void;
+};
 template <class Other, class... Rest>
-struct JobResultAmong<Other, Rest...> : JobResultAmong<Rest...> {};
-template <class Payload, class Result, class... Rest>
-struct JobResultAmong<JobRequest<Payload, Result>, Rest...> : std::type_identity<Result> {};
+struct JobAmong<Other, Rest...> : JobAmong<Rest...> {};
+template <class Payload, class Found, class... Rest>
+struct JobAmong<JobCall<Payload, Found>, Rest...> {
+  using Type = JobCall<Payload, Found>;
+  using Result = Found;
+};
 
 template <class Tagged, class... Types>
 struct QueuedPayload : std::type_identity<Tagged> {};
@@ -66,21 +78,24 @@ struct [[gnu::visibility("hidden")]] WorkTypesIn;
 template <class... Types>
 struct [[gnu::visibility("hidden")]] WorkTypesIn<Messages<Types...>> {
   static constexpr std::uint32_t most_bytes = greatest(payload_bytes_of<Types>...);
-  static constexpr int job_requests = (0 + ... + (is_job_request<Types> ? 1 : 0));
+  static constexpr int job_types = (0 + ... + (is_job_type<Types> ? 1 : 0));
 
   static_assert(most_bytes > 0,
                 "perch: a handler that declares max_spawns accepts at least one perch::WorkItem");
   static_assert(most_bytes <= wire::max_payload_bytes, "perch: a work item's payload is at most 128 bytes");
-  static_assert(job_requests <= 1, "perch: a handler accepts at most one perch::JobRequest");
+  static_assert(job_types <= 1, "perch: a handler accepts at most one perch::JobCall");
 
   static constexpr bool is_mixed = sizeof...(Types) > 1;
-  static constexpr bool has_jobs = job_requests > 0;
-  static constexpr bool has_messages = ((!IsWorkItem<Types> && !is_job_request<Types>) || ...);
+  static constexpr bool has_jobs = job_types > 0;
+  static constexpr bool has_messages = ((!IsWorkItem<Types> && !is_job_type<Types>) || ...);
   // These are zero for the types that are not items.
   static constexpr std::array<std::uint32_t, sizeof...(Types)> payload_bytes{payload_bytes_of<Types>...};
 
   using Payload = typename QueuedPayload<TaggedPayload<(most_bytes + 3) / 4>, Types...>::type;
-  using JobResult = typename JobResultAmong<Types...>::type;
+  using JobType = typename JobAmong<Types...>::Type;
+  using JobResult = typename JobAmong<Types...>::Result;
+  static_assert(sizeof(Stored<JobResult>) <= wire::max_scheduled_reply_bytes,
+                "perch: a job's result is a value of at most 64 bytes");
   // In a work queue's entry, the index and the count follow the payload.
   static constexpr auto entry_bytes = static_cast<std::uint32_t>(
       wire::round_up(sizeof(Payload), sizeof(std::uint32_t)) + 2 * sizeof(std::uint32_t));
@@ -96,7 +111,7 @@ struct [[gnu::visibility("hidden")]] WorkTypesIn<Messages<Types...>> {
   }
   [[nodiscard]] static constexpr bool is_job(std::uint32_t type) {
     std::uint32_t number = 0;
-    return ((type == number++ && is_job_request<Types>) || ...);
+    return ((type == number++ && is_job_type<Types>) || ...);
   }
 
   // Returns an item as the queues hold it.
@@ -126,6 +141,14 @@ struct AnyWorkItem : WorkItem<WorkPayload<Handler>> {
   PERCH_DEVICE AnyWorkItem(const WorkItem<Own>& item)  // NOLINT(google-explicit-constructor)
       : WorkItem<WorkPayload<Handler>>(WorkTypes<Handler>::queued(item)) {}
 };
+
+// Whether a handler's warps can have caches. One that sends takes its credit under the block's lock.
+constexpr bool can_cache(Scope scope, std::uint32_t max_spawns, std::uint32_t max_sends, WorkOrder order) {
+  return scope == Scope::Thread && max_spawns > 0 && max_sends == 0 && order == WorkOrder::NewestFirst;
+}
+
+template <class Handler>
+concept HasKeys = work_order_of<Handler>() == WorkOrder::LowestKeyFirst;
 
 template <class Key>
 concept IsKey = std::is_arithmetic_v<Key> && sizeof(Key) <= sizeof(std::uint64_t);

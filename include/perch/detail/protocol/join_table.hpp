@@ -5,8 +5,8 @@
 //  1. A record is free while its `state` is zero. A thread claims it by an acquiring compare-exchange, and
 //     writes the rest before it returns the Join. Whoever has the Join therefore sees the record.
 //  2. Each arrival reads the record, releases, and then decrements the count. The one that reaches zero
-//     acquires, and owns the record. It frees it with a read-modify-write, which continues the release
-//     sequence of all arrivals.
+//     acquires, and owns the record. It frees it by subtracting the tag, which continues the release sequence
+//     of all arrivals, and commutes with the undoing of an arrival too many.
 //  3. If the record names a block, the last arrival instead pushes it on that block's stack. It exchanges the
 //     head, and then releases `link`. The block takes the whole stack at once, and leaves a record that has
 //     no link yet for later, so nobody waits. Until it is taken, such a record is in the active count.
@@ -51,7 +51,9 @@ struct JoinTarget {
 // The head of a stack is its first record plus one, or zero if it is empty.
 struct alignas(max_alignment) JoinHeader {
   std::uint64_t state;  // A JoinState.
-  std::uint32_t link;   // The head of the rest of the stack plus one, or zero until that is known.
+  // While the join is open, this is the generation of the job that opened it. On a stack it is the head of
+  // the rest plus one, or zero until that is known.
+  std::uint32_t link;
   JoinTarget target;
 };
 

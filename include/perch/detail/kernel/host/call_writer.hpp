@@ -29,6 +29,12 @@ class CallWriter {
     return stop == Status::Ok ? Status::Ok : end(Outcome::refusal(stop));
   }
 
+  // Returns why the host has stopped the call, or Ok. Unlike `status`, it does not end the call.
+  [[nodiscard]] PERCH_DEVICE Status read_stop() const {
+    const Versioned stop{SystemRef<std::uint64_t>(call_.slot->stop).load()};
+    return static_cast<Status>(stop.value_for(call_.generation));
+  }
+
   [[nodiscard]] PERCH_DEVICE Status emit(const Value& item) const {
     if (call_.slot == nullptr) return Status::InvalidState;
     const AtomicRef<std::uint32_t> known_consumed(call_.counters->consumed);
@@ -78,10 +84,6 @@ class CallWriter {
   [[nodiscard]] PERCH_DEVICE bool try_replace(Versioned& seen, Versioned next) const {
     return AtomicRef(call_.counters->state).compare_exchange(seen.bits, next.bits);
   }
-  [[nodiscard]] PERCH_DEVICE Status read_stop() const {
-    const Versioned stop{SystemRef<std::uint64_t>(call_.slot->stop).load()};
-    return static_cast<Status>(stop.value_for(call_.generation));
-  }
   // The difference is signed, because another thread may have taken the position, and the host read past it.
   [[nodiscard]] PERCH_DEVICE bool is_full(std::uint32_t position, std::uint32_t consumed) const {
     return static_cast<std::int32_t>(position - consumed) >=
@@ -121,21 +123,26 @@ class CallWriter {
   wire::CallHandle call_;
 };
 
+// Every thread of a handler's group calls this.
+template <Scope Who>
+[[nodiscard]] PERCH_DEVICE bool group_any(const auto& context, bool vote) {
+  if constexpr (Who == Scope::Grid)
+    return context.grid_reduce(vote ? 1U : 0U, [](unsigned a, unsigned b) { return a | b; }) != 0;
+  else if constexpr (Who == Scope::Block)
+    return context.block_any(vote);
+  else if constexpr (Who == Scope::Warp)
+    return context.warp_any(vote);
+  else
+    return vote;
+}
+
 // Every thread of a group calls this, and its leader finds out whether the caller of a ServerCall still
 // waits. The host withdraws the doorbell's packet before it stops a call, so the read that found a packet has
 // answered that already. Only the timer does not, which is why a call with a deadline is always checked.
 template <Scope Who>
 [[nodiscard]] PERCH_DEVICE bool may_start(const auto& context, const CallWriter<void>& call, bool is_packet) {
-  const bool is_live =
-      context.is_leader() && ((is_packet && !call.handle().has_deadline) || call.status() == Status::Ok);
-  if constexpr (Who == Scope::Grid)
-    return context.grid_reduce(is_live ? 1U : 0U, [](unsigned a, unsigned b) { return a | b; }) != 0;
-  else if constexpr (Who == Scope::Block)
-    return context.block_any(is_live);
-  else if constexpr (Who == Scope::Warp)
-    return context.warp_any(is_live);
-  else
-    return is_live;
+  return group_any<Who>(context, context.is_leader() && ((is_packet && !call.handle().has_deadline) ||
+                                                         call.status() == Status::Ok));
 }
 
 }  // namespace perch::detail

@@ -51,8 +51,9 @@ struct SendArgs : SendMode {
   const PreparedSlot* prepared = nullptr;
 };
 
-// A traced kernel has an Observer, which is called with the endpoint and the position of each packet.
-template <class Senders, bool Ordered, class Observer>
+// A traced kernel has an Observer, which is called with the endpoint and the position of each packet. A
+// scheduled kernel does not count its credit down; see kernel/sched/send_credit.hpp.
+template <class Senders, bool Ordered, bool ConsumesCredit, class Observer>
 class LinkWriter {
  public:
   PERCH_DEVICE LinkWriter(const K2kView& k2k, Senders senders, Observer observer)
@@ -241,7 +242,7 @@ class LinkWriter {
     } else {
       write_value(slot, head, message);
     }
-    if (senders_.group().rank == 0) consume_credit(k2k_, tx, slot.position);
+    if (ConsumesCredit && senders_.group().rank == 0) consume_credit(k2k_, tx, slot.position);
     if constexpr (is_observed) {
       if (senders_.group().rank == 0) observer_(tx, slot.position);
     }

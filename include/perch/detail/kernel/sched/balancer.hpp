@@ -9,6 +9,7 @@
 #include "perch/detail/kernel/codegen.hpp"
 #include "perch/detail/kernel/sched/key_queue.hpp"
 #include "perch/detail/kernel/sched/range_offers.hpp"
+#include "perch/detail/kernel/sched/send_credit.hpp"
 #include "perch/detail/kernel/sched/termination.hpp"
 
 namespace perch::detail {
@@ -19,7 +20,7 @@ class Balancer {
   using Entry = WorkEntry<Payload>;
   using Queue = QueueOf<Handler>;
 
-  static constexpr bool has_keys = work_order_of<Handler>() == WorkOrder::LowestKeyFirst;
+  static constexpr bool has_keys = HasKeys<Handler>;
 
  public:
   static constexpr bool has_offers = max_spawns_of<Handler>() > 0 && !has_keys;
@@ -29,8 +30,9 @@ class Balancer {
       : thread_(thread), deques_(deques), state_(state) {}
 
   // Receives or sends at most one batch, and returns whether it did.
-  [[nodiscard]] PERCH_DEVICE bool balance() {
-    if (params().strategy == SchedulingStrategy::Static || blocks() == 1) return false;
+  // The block can have at most `most_running` items running.
+  [[nodiscard]] PERCH_DEVICE bool balance(std::uint32_t most_running) {
+    if (params().strategy == SchedulingStrategy::Static || grid_blocks() == 1) return false;
     if (has_offers && take_offered()) return true;
     const std::uint32_t announcement = has_offers ? offers().read_announcement() : 0;
     // Each lane reads a neighbour's slot along with the block's own. Waiting until there is work to spare
@@ -39,10 +41,10 @@ class Balancer {
     const wire::LoadHint hint{AtomicRef(deques_.transfer_slot(peer).hint).load()};
     const bool can_receive =
         AtomicRef(deques_.transfer_slot(peer).state).load() == wire::TransferState::free &&
-        hint.is_present() && peer != own();
+        hint.is_present() && peer != own_block();
     const bool has_later_keys = has_keys && AtomicRef(deques_.transfer_slot(peer).low_key).load() > low_key();
     const wire::TransferState incoming{
-        uniform(thread_, AtomicRef(deques_.transfer_slot(own()).state).load())};
+        uniform(thread_, AtomicRef(deques_.transfer_slot(own_block()).state).load())};
     if (has_offers && thread_.lane() == 0) offers().note(announcement);
     if (incoming.entries() > 0 && receive(incoming)) return true;
 
@@ -51,7 +53,7 @@ class Balancer {
     if (local.waiting == 0) return false;
     return params().strategy == SchedulingStrategy::RoundRobin
                ? distribute()
-               : local.is_all_busy &&
+               : (local.is_all_busy || (SendCredit<Handler>::is_needed && local.running >= most_running)) &&
                      offer(local, peer, can_receive ? hint : wire::LoadHint(), has_later_keys);
   }
 
@@ -60,7 +62,7 @@ class Balancer {
 
  private:
   struct LocalLoad {
-    std::uint32_t waiting;
+    std::uint32_t waiting, running;
     wire::LoadHint hint;
     bool is_all_busy;
   };
@@ -70,20 +72,14 @@ class Balancer {
   [[nodiscard]] PERCH_DEVICE wire::SchedulerCounters& counters() const { return deques_.shared().counters; }
   [[nodiscard]] PERCH_DEVICE ActiveCount active_count() const { return {thread_, params(), state_}; }
   [[nodiscard]] PERCH_DEVICE RangeOffers<Payload> offers() const { return RangeOffers<Payload>(deques_); }
-  [[nodiscard]] PERCH_DEVICE std::uint32_t own() const {
-    return static_cast<std::uint32_t>(thread_.block_rank());
-  }
-  [[nodiscard]] PERCH_DEVICE std::uint32_t blocks() const {
-    return static_cast<std::uint32_t>(thread_.grid_size());
-  }
   [[nodiscard]] PERCH_DEVICE std::uint32_t after_own(std::uint32_t steps) const {
-    return own() + steps < blocks() ? own() + steps : own() + steps - blocks();
+    return own_block() + steps < grid_blocks() ? own_block() + steps : own_block() + steps - grid_blocks();
   }
   // Returns this lane's neighbour, or the block itself if the lane has none. The neighbours are the next
   // block and others spaced evenly around the grid, so that work reaches every block in a few hops.
   [[nodiscard]] PERCH_DEVICE std::uint32_t neighbour() const {
-    const std::uint32_t count = least(params().neighbours, blocks() - 1);
-    return thread_.lane() < count ? after_own(1 + thread_.lane() * (blocks() - 1) / count) : own();
+    const std::uint32_t count = least(params().neighbours, grid_blocks() - 1);
+    return thread_.lane() < count ? after_own(1 + thread_.lane() * (grid_blocks() - 1) / count) : own_block();
   }
 
   [[nodiscard]] PERCH_DEVICE std::uint64_t low_key() const {
@@ -98,14 +94,15 @@ class Balancer {
         summary.nonempty == 0 ? 0 : wire::max_levels - backend::lowest_bit(summary.nonempty);
     const wire::LoadHint hint =
         wire::LoadHint::make(waiting + summary.running, urgency, waiting < params().steal_threshold);
-    return uniform(thread_, LocalLoad{waiting, hint, summary.busy == params().groups});
+    return uniform(thread_, LocalLoad{waiting, summary.running, hint, summary.busy == params().groups});
   }
 
   PERCH_DEVICE void advertise(wire::LoadHint hint) {
     if (hint.bits != advertised_.bits && thread_.lane() == 0)
-      AtomicRef(deques_.transfer_slot(own()).hint).store(hint.bits);
+      AtomicRef(deques_.transfer_slot(own_block()).hint).store(hint.bits);
     advertised_ = hint;
-    if (has_keys && thread_.lane() == 0) AtomicRef(deques_.transfer_slot(own()).low_key).store(low_key());
+    if (has_keys && thread_.lane() == 0)
+      AtomicRef(deques_.transfer_slot(own_block()).low_key).store(low_key());
   }
 
   // Queues a part of a range that is on offer, and returns whether there was one.
@@ -117,7 +114,7 @@ class Balancer {
     const std::uint32_t items = uniform(thread_, claim.entry.count);
     if (items == 0) return false;
     active_count().activate_block();
-    if (thread_.lane() == 0 && claim.block != own()) counters().stolen += items;
+    if (thread_.lane() == 0 && claim.block != own_block()) counters().stolen += items;
     Queue queue(thread_, deques_);
     queue.push_at(0, claim.entry, {thread_.lane() == 0 ? 1U : 0U, 0, 1, items});
     queue.unlock();
@@ -128,7 +125,7 @@ class Balancer {
   // Moves the batch from the block's TransferSlot to its deque. It returns false if the batch must wait for
   // space.
   PERCH_DEVICE bool receive(wire::TransferState batch) {
-    wire::TransferSlot& slot = deques_.transfer_slot(own());
+    wire::TransferSlot& slot = deques_.transfer_slot(own_block());
     fence(std::memory_order::acquire);
     thread_.sync_warp();
     const Entry entry =
@@ -190,8 +187,8 @@ class Balancer {
     queue.unlock();
     fresh = uniform(thread_, fresh);
     if (fresh == 0) return false;
-    const std::uint32_t steps = state_.next_block + 1 < blocks() ? state_.next_block + 1 : 0;
-    const std::uint32_t chunks = steps == 0 ? blocks() : blocks() + 1 - steps;
+    const std::uint32_t steps = state_.next_block + 1 < grid_blocks() ? state_.next_block + 1 : 0;
+    const std::uint32_t chunks = steps == 0 ? grid_blocks() : grid_blocks() + 1 - steps;
     const auto chunk =
         static_cast<std::uint32_t>(least<std::uint64_t>(div_ceil(fresh, chunks), wire::LoadHint::most_load));
     state_.next_block = steps;

@@ -9,6 +9,10 @@
 
 namespace perch::detail {
 
+// A resident grid has one dimension.
+PERCH_DEVICE inline std::uint32_t own_block() { return static_cast<std::uint32_t>(backend::block_idx().x); }
+PERCH_DEVICE inline std::uint32_t grid_blocks() { return static_cast<std::uint32_t>(backend::grid_dim().x); }
+
 // A WorkItem as a deque holds it. A count of zero stands for no entry.
 template <class Payload>
 struct alignas(wire::max_alignment) WorkEntry {

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "perch/detail/kernel/block.hpp"
-#include "perch/detail/kernel/invocation.hpp"
+#include "perch/detail/kernel/sched/item_invocation.hpp"
 #include "perch/detail/kernel/sched/message_slot.hpp"
 
 namespace perch::detail {
@@ -35,7 +35,8 @@ class ItemDispatcher {
     ItemInvocation<Handler>& invocation = context.invocation_;
     if constexpr (Types::has_jobs)
       invocation.job = {deques_.params(), has_entry ? taken.entry.payload.job() : 0};
-    if (has_entry) call(context, taken);
+    if constexpr (HandlerTraits<Handler>::max_sends > 0) allow_sends(context);
+    if (has_entry && !is_dropped(context)) call(context, taken);
 
     if (is_message(taken)) {
       if (invocation.outcome.failed()) slot().fail(invocation.outcome);
@@ -58,6 +59,27 @@ class ItemDispatcher {
  private:
   [[nodiscard]] PERCH_DEVICE MessageSlot slot() const { return MessageSlot(deques_.shared()); }
 
+  // A barrier has followed the group's last item, so its count of sends is free.
+  PERCH_DEVICE void allow_sends(Context<Handler>& context) const {
+    Invocation<Handler>& sender = context.invocation_.sender;
+    sender.block = &block_;
+    sender.sends.k2k = block_.k2k;
+    sender.sends.quota.limit = HandlerTraits<Handler>::max_sends;
+    if constexpr (scope != Scope::Thread) {
+      std::uint32_t& count = block_.k2k.shared().sends[0][scope == Scope::Warp ? thread_.warp_rank() : 0];
+      sender.sends.quota.shared_count = &block_.k2k.unaggregated(count);
+      if (context.is_leader()) count = 0;
+      context.sync();
+    }
+  }
+
+  // With joins, other items may be waiting for this one to arrive.
+  [[nodiscard]] PERCH_DEVICE static bool is_dropped(const Context<Handler>& context) {
+    if constexpr (Types::has_jobs && !HasJoins<Handler>)
+      return group_any<scope>(context, context.is_leader() && context.invocation_.job.is_stopped());
+    return false;
+  }
+
   PERCH_DEVICE void call(Context<Handler>& context, const Taken& taken) const {
     const std::uint8_t priority = wire::priority_of(taken.level, deques_.params().levels);
     StateOf<Handler>& state = block_.state();
@@ -67,7 +89,7 @@ class ItemDispatcher {
           const Message item{taken.entry.payload.template as<decltype(Message::payload)>(), taken.entry.index,
                              1, priority};
           state(context, item);
-        } else if constexpr (!is_job_request<Message>) {
+        } else if constexpr (!is_job_type<Message>) {
           call_for_message<Message>(context);
         }
       });
@@ -84,7 +106,12 @@ class ItemDispatcher {
     const std::span<const std::byte> bytes = slot().message();
     StateOf<Handler>& state = block_.state();
     const auto handle = [&](const Message& message) {
-      if constexpr (std::is_void_v<Reply>) {
+      if constexpr (is_server_call<Message>) {
+        const CallWriter<void> call(message.responder);
+        if (!may_start<scope>(context, call, false)) return;
+        state(context, message);
+        if (context.invocation_.outcome.failed()) call.end(context.invocation_.outcome);
+      } else if constexpr (std::is_void_v<Reply>) {
         state(context, message);
       } else {
         const Reply reply = state(context, message);
@@ -103,7 +130,8 @@ class ItemDispatcher {
     std::uint64_t items = 0;
     for (const auto& each : invocation.spawned) items += each.entry.count;
     if (invocation.outcome.failed()) invocation.job.fail(invocation.outcome);
-    if (invocation.refusals.has_unread()) invocation.job.fail(wire::Outcome::refusal(Status::TooManySends));
+    if (HasTraits<Handler> && invocation.refusals.has_unread())
+      invocation.job.fail(wire::Outcome::refusal(Status::TooManySends));
     if (!context.is_leader()) invocation.job.add_items(items);
     context.sync();
     if (context.is_leader()) invocation.job.finish_item(items);

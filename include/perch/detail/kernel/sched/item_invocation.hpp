@@ -2,6 +2,7 @@
 // joins that it arrives at, and the ItemDispatcher acts on those after the handler has returned.
 #pragma once
 
+#include "perch/detail/kernel/invocation.hpp"
 #include "perch/detail/kernel/sched/job_table.hpp"
 #include "perch/detail/kernel/sched/join_table.hpp"
 #include "perch/detail/kernel/sched/spawn_status.hpp"
@@ -25,6 +26,13 @@ struct ItemInvocation {  // NOLINT(cppcoreguidelines-pro-type-member-init): it h
   using SpawnBuffer = std::array<Spawned, max_spawns>;
 
   PERCH_DEVICE void fail(wire::Outcome failure) { outcome.bits = greatest(outcome.bits, failure.bits); }
+
+  template <class Message, class Senders = OneThread>
+  PERCH_DEVICE Status send(DestinationId to, const Message& message, SendMode mode, Senders senders = {}) {
+    static_assert(HandlerTraits<Handler>::max_sends > 0,
+                  "perch: to send to kernels, a scheduled handler has perch::MaxSends{n}, with n at least 1");
+    return sender.send(to, message, mode, senders);
+  }
 
   PERCH_DEVICE SpawnStatus spawn(const Item& item) {
     if (spawns == max_spawns) return refusals.add(item.count > 0);
@@ -100,27 +108,31 @@ struct ItemInvocation {  // NOLINT(cppcoreguidelines-pro-type-member-init): it h
   }
 
   [[nodiscard]] PERCH_DEVICE Join open(std::uint32_t count, const Item& item, wire::JoinTarget target) const {
-    job.add_joins(1);
-    return table.open(count, Entry::of(item), target);
+    return table.open(count, in_job(Entry::of(item)), target, job.add_join());
   }
 
   // A continuation belongs to the job of the last item to arrive. One that leaves for its block is counted
   // now.
   [[nodiscard]] PERCH_DEVICE bool fire(const typename Table::Arrival& arrival, Entry& entry) const {
+    if constexpr (WorkTypes<Handler>::has_jobs)
+      JobOf<Handler>(table.params(), entry.payload.job()).remove_join(arrival.job_generation, job);
     entry = in_job(entry);
-    job.add_joins(-1);
     if (arrival.target.is_named()) job.add_items(entry.count);
     return table.fire(arrival, entry);
   }
 
   WorkerGroup workers;
   Table table;
-  JobRef job{};
+  JobOf<Handler> job{};
   wire::Outcome outcome{};
   SpawnRefusals refusals{};
   std::uint32_t spawns = 0;
   SpawnBuffer spawned{};
+  Invocation<Handler> sender{};  // Only its sends are used.
   std::array<typename Table::Arrival, HasJoins<Handler> ? max_spawns : 0> arrivals{};
 };
+
+template <class Handler>
+using InvocationOf = std::conditional_t<Scheduled<Handler>, ItemInvocation<Handler>, Invocation<Handler>>;
 
 }  // namespace perch::detail

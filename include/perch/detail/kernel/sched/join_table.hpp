@@ -19,30 +19,32 @@ class JoinTable {
     Join join;
     wire::JoinState found{};
     wire::JoinTarget target{};
+    std::uint32_t job_generation = 0;
 
     [[nodiscard]] constexpr bool is_last() const { return found.missing() == 1; }
   };
 
   PERCH_DEVICE explicit JoinTable(const PriorityDeques<Payload>& deques) : deques_(deques) {}
 
+  [[nodiscard]] PERCH_DEVICE const wire::SchedulerParams& params() const { return deques_.params(); }
   [[nodiscard]] PERCH_DEVICE wire::JoinTarget target_of(std::uint8_t priority) const {
     return wire::JoinTarget::make(own_block(), false, priority);
   }
   [[nodiscard]] PERCH_DEVICE wire::JoinTarget target_of(std::uint8_t priority, OnBlock block) const {
     const auto rank = static_cast<std::uint32_t>(block);
-    if (rank < backend::grid_dim().x) return wire::JoinTarget::make(rank, true, priority);
+    if (rank < grid_blocks()) return wire::JoinTarget::make(rank, true, priority);
     fail_kernel(wire::Fault::NoSuchBlock);
     return target_of(priority);
   }
 
   // `count` is not zero. Each block probes with a stride of its own, as in double hashing.
-  [[nodiscard]] PERCH_DEVICE Join open(std::uint32_t count, const Entry& entry,
-                                       wire::JoinTarget target) const {
+  [[nodiscard]] PERCH_DEVICE Join open(std::uint32_t count, const Entry& entry, wire::JoinTarget target,
+                                       std::uint32_t job_generation) const {
     const wire::SchedulerCounts before{counts().fetch_add(wire::SchedulerCounts::one_join)};
     const std::uint32_t stride = (2 * own_block() + 1) * 2'654'435'761U;
     for (;;) {
       const std::uint32_t probe = BlockRef<std::uint32_t>(deques_.shared().join_probes).fetch_add(1) + 1;
-      const std::uint32_t serial = probe * static_cast<std::uint32_t>(backend::grid_dim().x) + own_block();
+      const std::uint32_t serial = probe * grid_blocks() + own_block();
       const Join join(probe * stride & params().join_mask, 2 * serial + 1);
       Record& record = record_at(join.record_);
       std::uint64_t expected = 0;
@@ -50,7 +52,7 @@ class JoinTable {
                .compare_exchange(expected, wire::JoinState::make(join.tag_, count).bits,
                                  std::memory_order::acquire))
         continue;
-      AtomicRef(record.header.link).store(0);
+      AtomicRef(record.header.link).store(job_generation);
       record.header.target = target;
       record.entry = entry;
       if (before.open_joins() >= params().join_capacity) fail_kernel(wire::Fault::JoinsExhausted);
@@ -63,6 +65,7 @@ class JoinTable {
     Record& record = record_at(arrival.join.record_);
     arrival.found = {AtomicRef(record.header.state).load()};
     arrival.target = record.header.target;
+    arrival.job_generation = AtomicRef(record.header.link).load();
     return record.entry;
   }
 
@@ -82,11 +85,12 @@ class JoinTable {
   [[nodiscard]] PERCH_DEVICE bool fire(const Arrival& arrival, const Entry& entry) const {
     Record& record = record_at(arrival.join.record_);
     if (!arrival.target.is_named() || entry.count == 0) {
-      AtomicRef(record.header.state).exchange(0);
+      AtomicRef(record.header.state).fetch_sub(wire::JoinState::make(arrival.join.tag_, 0).bits);
       counts().fetch_sub(wire::SchedulerCounts::one_join);
       return true;
     }
     record.entry = entry;
+    AtomicRef(record.header.link).store(0);
     counts().fetch_add(1);
     const std::uint32_t rest = AtomicRef(deques_.transfer_slot(arrival.target.block()).named)
                                    .exchange(arrival.join.record_ + 1, std::memory_order::acq_rel);
@@ -138,10 +142,6 @@ class JoinTable {
     Entry entry;
   };
 
-  [[nodiscard]] PERCH_DEVICE static std::uint32_t own_block() {
-    return static_cast<std::uint32_t>(backend::block_idx().x);
-  }
-  [[nodiscard]] PERCH_DEVICE const wire::SchedulerParams& params() const { return deques_.params(); }
   // The mask keeps a Join from another kernel inside the table.
   [[nodiscard]] PERCH_DEVICE Record& record_at(std::uint32_t index) const {
     return as<Record>(params().joins)[index & params().join_mask];

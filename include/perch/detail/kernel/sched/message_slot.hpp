@@ -4,12 +4,10 @@
 //
 // Invariants
 //  1. The scheduler warp writes the slot, and releases it as Posted. One worker makes it Taken by an
-//  acquiring
-//     compare-exchange. Its leader releases it as Empty after the group's barrier, and with it the outcome
-//     and the reply.
-//  2. The scheduler warp waits for that, which is safe because workers outlast it, unless the block has
-//  failed. It then
-//     takes the message back, if no worker has it yet.
+//     acquiring compare-exchange. Its leader releases it as Empty after the group's barrier, and with it the
+//     outcome and the reply.
+//  2. The scheduler warp waits for that, which is safe because workers outlast it. If the block has failed or
+//     has no credit, no worker will come, so it takes the message back unless one has it already.
 #pragma once
 
 #include <span>
@@ -21,12 +19,12 @@ namespace perch::detail {
 
 class MessageSlot {
  public:
-  PERCH_DEVICE explicit MessageSlot(wire::SchedulerShared& shared) : shared_(shared), slot_(shared.message) {}
+  PERCH_DEVICE explicit MessageSlot(wire::SchedulerShared& shared) : slot_(shared.message) {}
 
   // Every lane of the scheduler warp calls this, with lane 0's arguments. It returns whether the message was
-  // handled.
+  // handled. `cannot_start` gives every lane the same answer.
   [[nodiscard]] PERCH_DEVICE bool run(const LaunchContext& thread, std::uint32_t type,
-                                      std::span<const std::byte> message) const {
+                                      std::span<const std::byte> message, const auto& cannot_start) const {
     const bool is_lane_0 = thread.lane() == 0;
     thread.sync_warp();
     if (is_lane_0) {
@@ -37,7 +35,7 @@ class MessageSlot {
       state().store(posted, std::memory_order::release);
     }
     while (thread.warp_any(is_lane_0 && state().load(std::memory_order::acquire) != empty)) {
-      if (thread.warp_any(is_lane_0 && has_failed() && change(posted, empty))) return false;
+      if (cannot_start() && thread.warp_any(is_lane_0 && change(posted, empty))) return false;
     }
     thread.sync_warp();
     return true;
@@ -71,11 +69,7 @@ class MessageSlot {
   [[nodiscard]] PERCH_DEVICE bool change(std::uint32_t from, std::uint32_t to) const {
     return state().compare_exchange(from, to, std::memory_order::acquire);
   }
-  [[nodiscard]] PERCH_DEVICE bool has_failed() const {
-    return std::bit_cast<wire::QueueSummary>(BlockRef<std::uint64_t>(shared_.summary).load()).stops != 0;
-  }
 
-  wire::SchedulerShared& shared_;
   wire::PostedMessage& slot_;
 };
 

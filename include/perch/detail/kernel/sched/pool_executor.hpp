@@ -19,11 +19,20 @@ class PoolExecutor {
 
   PERCH_DEVICE void run(const Lease& lease, RingCursor& cursor) const {
     const LaunchContext& thread = block_.thread;
-    if (uniform(thread, thread.warp_rank()) == deques_.params().scheduler_warp)
+    constexpr bool sends = SendCredit<Handler>::is_needed;
+    const bool is_scheduler = uniform(thread, thread.warp_rank()) == deques_.params().scheduler_warp;
+    if constexpr (sends) {
+      if (is_scheduler) SchedulerWarp<Handler>(block_, deques_).begin_sends();
+      thread.sync_block();
+    }
+    if (is_scheduler)
       SchedulerWarp<Handler>(block_, deques_).run(lease.ends_at());
     else
       Worker<Handler>(block_, deques_).run();
     thread.sync_block();
+    if constexpr (sends) {
+      if (is_scheduler) SchedulerWarp<Handler>(block_, deques_).end_sends();
+    }
     if (thread.thread_rank() == 0) SchedulerWarp<Handler>(block_, deques_).end_epoch();
     thread.sync_block();
     deques_.save(block_.threads());

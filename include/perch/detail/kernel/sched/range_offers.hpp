@@ -40,17 +40,17 @@ class RangeOffers {
       return 0;
     // A part is an equal share of the batches. If a block has the workers, it is one batch more, so that the
     // range does not have to wait for the blocks that are slowest to look.
-    const std::uint32_t share = (entry.count - 1) / (params().group_items * blocks()) + 1;
+    const std::uint32_t share = (entry.count - 1) / (params().group_items * grid_blocks()) + 1;
     const std::uint32_t part = (share < params().groups ? share + 1 : share) * params().group_items;
     const std::uint32_t parts = (entry.count - 1) / part;
-    wire::RangeOffer& offer = deques_.range_offer(own());
+    wire::RangeOffer& offer = deques_.range_offer(own_block());
     range_in(offer) = {entry.payload, entry.index + part, entry.count - part};
     offer.part = part;
     AtomicRef(offer.copied).store(0);
     const auto serial = static_cast<std::uint16_t>(++shared().offers_made);
     fence(std::memory_order::release);
     AtomicRef(offer.tickets).store(wire::Tickets::make(serial, parts).bits);
-    AtomicRef(params().global->announcement).store(wire::Announcement::make(own(), serial).bits);
+    AtomicRef(params().global->announcement).store(wire::Announcement::make(own_block(), serial).bits);
     shared().offer_due = backend::ticks() + params().offer_ticks;
     state().store(writing + parts, std::memory_order::release);
     return entry.count - part;
@@ -83,8 +83,8 @@ class RangeOffers {
       shared().counters.answered = news.bits;
       return {};
     }
-    const std::uint32_t block = is_own ? own() : news.block();
-    const std::uint32_t wanted = is_own ? blocks() : 1;
+    const std::uint32_t block = is_own ? own_block() : news.block();
+    const std::uint32_t wanted = is_own ? grid_blocks() : 1;
     wire::RangeOffer& offer = deques_.range_offer(block);
     const wire::Tickets tickets{AtomicRef(offer.tickets).fetch_add(wanted, std::memory_order::acquire)};
     // The announcement can overtake the tickets, and then the block tries again.
@@ -107,12 +107,6 @@ class RangeOffers {
   static constexpr std::uint32_t free = 0;
   static constexpr std::uint32_t writing = 1;
 
-  [[nodiscard]] PERCH_DEVICE static std::uint32_t own() {
-    return static_cast<std::uint32_t>(backend::block_idx().x);
-  }
-  [[nodiscard]] PERCH_DEVICE static std::uint32_t blocks() {
-    return static_cast<std::uint32_t>(backend::grid_dim().x);
-  }
   [[nodiscard]] PERCH_DEVICE static Entry& range_in(wire::RangeOffer& offer) {
     return *reinterpret_cast<Entry*>(&offer + 1);
   }
@@ -126,7 +120,7 @@ class RangeOffers {
   [[nodiscard]] PERCH_DEVICE bool must_take_back() const {
     const std::uint32_t found = state().load(std::memory_order::acquire);
     if (found <= writing) return false;
-    if (AtomicRef(deques_.range_offer(own()).copied).load() == found - writing) {
+    if (AtomicRef(deques_.range_offer(own_block()).copied).load() == found - writing) {
       fence(std::memory_order::acquire);
       state().store(free, std::memory_order::release);
       return false;

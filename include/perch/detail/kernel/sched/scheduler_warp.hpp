@@ -10,6 +10,7 @@
 #include "perch/detail/kernel/sched/job_table.hpp"
 #include "perch/detail/kernel/sched/join_table.hpp"
 #include "perch/detail/kernel/sched/message_slot.hpp"
+#include "perch/detail/kernel/sched/send_reporter.hpp"
 
 namespace perch::detail {
 
@@ -19,6 +20,8 @@ class SchedulerWarp {
   using Payload = WorkPayload<Handler>;
   using Item = WorkItem<Payload>;
   using Entry = WorkEntry<Payload>;
+
+  static constexpr bool sends = SendCredit<Handler>::is_needed;
 
  public:
   PERCH_DEVICE SchedulerWarp(const Block<Handler>& block, const PriorityDeques<Payload>& deques)
@@ -34,7 +37,9 @@ class SchedulerWarp {
     std::uint64_t busy_at = clock();
     if (thread_.lane() == 0) counters().polled_at = busy_at;
     for (std::uint64_t reads_doorbell_at = 0;;) {
-      bool has_moved = balancer.balance();
+      if constexpr (sends) credit().refresh();
+      const std::uint32_t most_running = credit().clamp(~0U, 0);
+      bool has_moved = balancer.balance(most_running);
       if constexpr (HasJoins<Handler>) has_moved |= collect_named(state);
       const std::uint64_t now = clock();
       if (now >= reads_doorbell_at) {
@@ -42,6 +47,7 @@ class SchedulerWarp {
         control_ = doorbell.control;
         backlog_ = static_cast<std::uint32_t>(doorbell.tail - block_.checkpoint().next);
         reads_doorbell_at = now + (state.is_active ? busy_intervals : 1) * params().publish_ticks;
+        if constexpr (Types::has_jobs) JobOf<Handler>::note_stops(thread_, params());
       }
       if (!lease().is_halted(control_) && take_in(state)) {
         has_moved = true;
@@ -49,8 +55,11 @@ class SchedulerWarp {
       }
 
       const wire::QueueSummary summary = uniform(thread_, deques_.summary());
-      if (has_moved || !summary.is_idle() || has_unqueued_work()) {
-        busy_at = now;
+      const bool has_work = !summary.is_idle() || has_unqueued_work();
+      if constexpr (sends) report_progress(now, has_moved || summary.running > 0, has_work);
+      if (has_moved || has_work) {
+        // A block that waits for credit is idle as far as its lease goes, so that its receivers get to run.
+        if (has_moved || summary.running > 0 || most_running > 0) busy_at = now;
       } else {
         if (thread_.lane() == 0) counters().idle_ticks += now - counters().polled_at;
         report_idle(state);
@@ -65,6 +74,17 @@ class SchedulerWarp {
     queue.summary.stops |= wire::QueueSummary::lease_is_over;
     queue.unlock();
     if (thread_.lane() == 0) deques_.shared().state = state;
+  }
+
+  // These two come before the workers start, and after they have stopped.
+  PERCH_DEVICE void begin_sends() const {
+    SendReporter<Handler>(block_).begin_epoch();
+    credit().refresh();
+  }
+  PERCH_DEVICE void end_sends() const {
+    SendReporter<Handler>(block_).report_sends();
+    fence<MemoryScope::System>(std::memory_order::release);
+    thread_.sync_warp();
   }
 
   // One thread calls this, once the workers have stopped.
@@ -97,6 +117,8 @@ class SchedulerWarp {
   [[nodiscard]] PERCH_DEVICE wire::SchedulerCounters& counters() const { return deques_.shared().counters; }
   [[nodiscard]] PERCH_DEVICE Lease lease() const { return {block_.params, deques_.shared().lease_ends}; }
   [[nodiscard]] PERCH_DEVICE std::uint64_t clock() const { return uniform(thread_, thread_.ticks()); }
+
+  [[nodiscard]] PERCH_DEVICE SendCredit<Handler> credit() const { return SendCredit<Handler>(block_); }
 
   // Whether the block holds work that its summary does not show.
   [[nodiscard]] PERCH_DEVICE bool has_unqueued_work() const {
@@ -172,18 +194,9 @@ class SchedulerWarp {
   // Starts the job, or runs the ordinary message, that is first in the host's ring.
   [[nodiscard]] PERCH_DEVICE bool take_other_from_host(wire::SchedulerState& state, wire::Header header,
                                                        const std::byte* message) {
-    wire::Outcome outcome{};
-    if (!Types::is_job(header.type())) {
-      if (!run_message(state, header.type(), {message, header.bytes()})) return false;
-      outcome = MessageSlot(deques_.shared()).outcome();
-    } else if (header.is_call()) {
-      return start_job(state, header, message);
-    } else {
-      // The output ring is in order, and jobs end in any order.
-      outcome = wire::Outcome::refusal(Status::InvalidState);
-      count_taken(state, 1);
-    }
-
+    if (Types::is_job(header.type())) return start_job(state, message, [&] { consume_from_host(1); });
+    if (!run_message(state, header.type(), {message, header.bytes()})) return false;
+    const wire::Outcome outcome = MessageSlot(deques_.shared()).outcome();
     const HostQueue<Handler>& queue = block_.queue;
     const std::byte* const reply = block_.shared().reply.data();
     if (header.reply_mode() == wire::ReplyMode::OutputRing) {
@@ -202,35 +215,46 @@ class SchedulerWarp {
     return true;
   }
 
-  // The request waits in the ring while the block has no free record, or no space for its item.
-  [[nodiscard]] PERCH_DEVICE bool start_job(wire::SchedulerState& state, wire::Header header,
-                                            const std::byte* message) {
-    const JobRef job = JobRef::find_free(thread_, params());
-    if (job.id() == 0) return false;
-    Item item{};
-    Types::visit(header.type(), [&]<class Message>(std::type_identity<Message>) {
-      if constexpr (is_job_request<Message>) {
-        const Message& request = *as<Message>(message);
-        item = Types::queued(request.item);
-        item.payload.set_job(job.id());
-        if (thread_.lane() == 0) job.open(block_.queue.token_of(header), item.count, request.initial);
+  // The request waits in its ring while the block has no free record, or no space for its item. `consume`
+  // comes before the job can end, so that its caller finds the request counted as handled.
+  [[nodiscard]] PERCH_DEVICE bool start_job(wire::SchedulerState& state, const std::byte* message,
+                                            const auto& consume) {
+    if constexpr (Types::has_jobs) {
+      const auto& request = *as<typename Types::JobType>(message);
+      const CallWriter<void> call(request.responder);
+      if (thread_.warp_any(thread_.lane() == 0 && call.status() != Status::Ok)) {
+        count_taken(state, 1);
+        consume();
+        return true;
       }
-    });
-    if (enqueue(state, item, thread_.lane() == 0, Admit::InOrder) == 0) {
-      if (thread_.lane() == 0) job.close();
-      return false;
+      const JobOf<Handler> job = JobOf<Handler>::find_free(thread_, params());
+      if (job.id() == 0) return false;
+      Item item = Types::queued(request.message.item);
+      item.payload.set_job(job.id());
+      if (thread_.lane() == 0) job.open(request);
+      const bool is_queued = enqueue(state, item, thread_.lane() == 0, Admit::InOrder) != 0;
+      if (is_queued) consume();
+      if (thread_.lane() == 0) is_queued ? job.finish_item(0) : job.close();
+      thread_.sync_warp();
+      return is_queued;
     }
-    consume_from_host(1);
-    if (thread_.lane() == 0) job.finish_item(0);
-    return true;
+    return false;
   }
 
   // Has the workers handle an ordinary message. Whatever that spawns is the block's work, as an item would
   // be.
   [[nodiscard]] PERCH_DEVICE bool run_message(wire::SchedulerState& state, std::uint32_t type,
-                                              std::span<const std::byte> message) const {
+                                              std::span<const std::byte> message) {
+    const auto cannot_start = [&] {
+      return thread_.warp_any(deques_.summary().stops != 0) || credit().clamp(1, 0) == 0;
+    };
+    has_waiting_message_ = true;
+    if (cannot_start()) return false;
+    // The handler may be a long one.
+    if (sends && thread_.lane() == 0) retract_stall(block_.k2k);
     ActiveCount(thread_, params(), state).activate_block();
-    if (!MessageSlot(deques_.shared()).run(thread_, type, message)) return false;
+    if (!MessageSlot(deques_.shared()).run(thread_, type, message, cannot_start)) return false;
+    has_waiting_message_ = false;
     count_taken(state, 1);
     return true;
   }
@@ -303,21 +327,17 @@ class SchedulerWarp {
     return slot.is_in_payload_slot(slot.type()) ? slot.header().payload : slot.inline_message();
   }
 
-  // Runs an ordinary message, and leaves its outcome and its reply in the RxSlot. Only the host starts jobs,
-  // because `terminate` could not answer a kernel that waits for one.
+  // Starts a job, or runs an ordinary message and leaves its outcome and its reply in the RxSlot.
   [[nodiscard]] PERCH_DEVICE bool take_other_from_link(wire::SchedulerState& state,
-                                                       RxSlotView<Handler> slot) const {
-    wire::Outcome outcome = wire::Outcome::refusal(Status::Unsupported);
-    if (Types::is_job(slot.type())) {
-      count_taken(state, 1);
-    } else {
-      if (!run_message(state, slot.type(), {body_in(slot), slot.header().header.bytes()})) return false;
-      outcome = MessageSlot(deques_.shared()).outcome();
-      block_.warp().copy(block_.shared().reply.data(), slot.short_reply(),
-                         HostQueue<Handler>::staged_reply_stride);
-      if (thread_.lane() == 0) count_failure(outcome, block_.checkpoint());
+                                                       RxSlotView<Handler> slot) {
+    if (Types::is_job(slot.type())) return start_job(state, body_in(slot), [] {});
+    if (!run_message(state, slot.type(), {body_in(slot), slot.header().header.bytes()})) return false;
+    block_.warp().copy(block_.shared().reply.data(), slot.short_reply(),
+                       HostQueue<Handler>::staged_reply_stride);
+    if (thread_.lane() == 0) {
+      slot.header().outcome = MessageSlot(deques_.shared()).outcome();
+      count_failure(slot.header().outcome, block_.checkpoint());
     }
-    if (thread_.lane() == 0) slot.header().outcome = outcome;
     thread_.sync_warp();
     return true;
   }
@@ -349,6 +369,16 @@ class SchedulerWarp {
 
   // ---- Reporting to the host ----
 
+  PERCH_DEVICE void report_progress(std::uint64_t now, bool is_running, bool has_work) {
+    if (now < reports_at_) return;
+    reports_at_ = now + (is_running ? busy_intervals : 1) * params().publish_ticks;
+    const SendReporter<Handler> reporter(block_);
+    reporter.report_sends();
+    if (thread_.lane() == 0)
+      publish(status().run, BlockRef<std::uint64_t>(deques_.shared().items_run).load());
+    reporter.report_stall(is_running, has_work || std::exchange(has_waiting_message_, false));
+  }
+
   // The block has no work. Once no other block has any either, it reports its senders' items as finished.
   PERCH_DEVICE void report_idle(wire::SchedulerState& state) const {
     const ActiveCount active_count(thread_, params(), state);
@@ -360,6 +390,7 @@ class SchedulerWarp {
       const bool is_idle = queue.summary.is_idle() && queue.summary.stops == 0 && !has_unqueued_work();
       queue.unlock();
       if (!is_idle) return;
+      if constexpr (sends) end_sends();
       if (thread_.lane() == 0) {
         publish_counts();
         fence<MemoryScope::System>(std::memory_order::release);
@@ -406,6 +437,9 @@ class SchedulerWarp {
   PriorityDeques<Payload> deques_;
   std::uint64_t control_ = 0;  // As last read from the doorbell.
   std::uint32_t backlog_ = 0;  // The messages that are known to wait in the host's ring.
+  // These two are for a handler that sends.
+  std::uint64_t reports_at_ = 0;
+  bool has_waiting_message_ = false;  // An ordinary message could not start.
 };
 
 }  // namespace perch::detail

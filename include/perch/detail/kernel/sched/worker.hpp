@@ -9,6 +9,7 @@
 #include "perch/detail/kernel/sched/item_dispatch.hpp"
 #include "perch/detail/kernel/sched/key_queue.hpp"
 #include "perch/detail/kernel/sched/range_offers.hpp"
+#include "perch/detail/kernel/sched/send_credit.hpp"
 
 namespace perch::detail {
 
@@ -45,13 +46,14 @@ class Worker {
         spawned = ItemDispatcher<Handler>(block_, deques_, workers_).run(taken);
         if (!ItemDispatcher<Handler>::is_message(taken)) finished_ += taken.count;
       } while (has_cache && exchange_with_cache(spawned, taken));
-      if constexpr (work_order_of<Handler>() != WorkOrder::LowestKeyFirst) offer_wide_range(spawned);
+      if constexpr (!has_keys) offer_wide_range(spawned);
     }
   }
 
  private:
-  static constexpr bool has_cache = scope == Scope::Thread && max_spawns > 0 &&
-                                    work_order_of<Handler>() == WorkOrder::NewestFirst;
+  static constexpr bool has_cache =
+      can_cache(scope, max_spawns, HandlerTraits<Handler>::max_sends, work_order_of<Handler>());
+  static constexpr bool has_keys = HasKeys<Handler>;
   static constexpr std::uint32_t no_level = wire::max_levels;
 
   // Of a thread's wide ranges, only the first is offered.
@@ -162,7 +164,6 @@ class Worker {
   [[nodiscard]] PERCH_DEVICE Taken exchange_with_deques(const SpawnBuffer& spawned) {
     // With one level, and pushes that are short enough to unroll, the prefix sums come before the lock is
     // taken.
-    constexpr bool has_keys = work_order_of<Handler>() == WorkOrder::LowestKeyFirst;
     constexpr bool is_unrolled = has_keys || max_spawns == 1;
     const bool has_offsets = has_keys || (is_unrolled && deques_.params().levels == 1);
     std::array<PushOffsets, max_spawns> offsets{};
@@ -186,15 +187,17 @@ class Worker {
       push_each(queue, spawned);
     }
     // The first pop ignores the end of the lease, so that even the shortest lease makes progress.
-    const bool may_start = summary.stops <= (level_ == no_level ? wire::QueueSummary::lease_is_over : 0);
+    const std::uint32_t most =
+        credit().clamp(scope == Scope::Thread ? thread_.warp_size() : 1, summary.running);
+    const bool may_start =
+        most > 0 && summary.stops <= (level_ == no_level ? wire::QueueSummary::lease_is_over : 0);
     Taken taken;
     if constexpr (WorkTypes<Handler>::has_messages) {
       if (const MessageSlot slot(deques_.shared()); may_start && slot.take(thread_))
         taken = {{{{}, slot.type()}, 0, 1}, 1};
     }
-    if (HasJoins<Handler> && taken.count == 0 && may_start)
-      taken = table().take_named(thread_, deques_.params().group_items);
-    if (taken.count == 0 && summary.nonempty != 0 && may_start) taken = queue.pop(batch_size(queue));
+    if (HasJoins<Handler> && taken.count == 0 && may_start) taken = table().take_named(thread_, most);
+    if (taken.count == 0 && summary.nonempty != 0 && may_start) taken = queue.pop(batch_size(queue, most));
     running_ = taken.count;
     summary.running = static_cast<std::uint16_t>(summary.running + running_);
     summary.busy = static_cast<std::uint16_t>(summary.busy + least(running_, 1U));
@@ -209,9 +212,7 @@ class Worker {
 
   // If there are too many items for one warp and too few for two, this warp takes half, so that neither soon
   // has too many again.
-  [[nodiscard]] PERCH_DEVICE std::uint32_t batch_size(const Queue& queue) const {
-    if (scope != Scope::Thread) return 1;
-    const std::uint32_t lanes = thread_.warp_size();
+  [[nodiscard]] PERCH_DEVICE std::uint32_t batch_size(const Queue& queue, std::uint32_t lanes) const {
     const bool halves = has_cache && queue.waiting > lanes && queue.waiting < std::uint64_t{2} * lanes &&
                         queue.summary.busy + 1U < worker_warps();
     return halves ? static_cast<std::uint32_t>(queue.waiting + 1) / 2 : lanes;
@@ -233,7 +234,9 @@ class Worker {
   [[nodiscard]] PERCH_DEVICE bool await_work() const {
     for (std::uint32_t polls = deques_.params().polls_before_sleep;;) {
       const wire::QueueSummary summary = deques_.summary();
-      if (thread_.warp_any(summary.nonempty != 0 || summary.stops != 0 || has_unqueued_work()))
+      const bool has_credit = credit().clamp(1, summary.running) > 0;
+      if (thread_.warp_any(summary.stops != 0 ||
+                           (has_credit && (summary.nonempty != 0 || has_unqueued_work()))))
         return !thread_.warp_any(summary.stops != 0);
       if (polls > 0)
         --polls;
@@ -247,6 +250,7 @@ class Worker {
     return (WorkTypes<Handler>::has_messages && MessageSlot(deques_.shared()).is_posted()) ||
            (HasJoins<Handler> && table().has_named());
   }
+  [[nodiscard]] PERCH_DEVICE SendCredit<Handler> credit() const { return SendCredit<Handler>(block_); }
   [[nodiscard]] PERCH_DEVICE JoinTable<Payload> table() const { return JoinTable<Payload>(deques_); }
   [[nodiscard]] PERCH_DEVICE std::uint32_t worker_warps() const {
     return workers_.size() / thread_.warp_size();
