@@ -1,5 +1,6 @@
 // The scheduler's benchmarks:
 // - uts_t3l times the uts example on its deepest tree, against a level-by-level search.
+// - uts_defaults times the same search with default options, against the example's.
 // - scheduler_rate counts empty work items, against fetch-adds on one counter.
 // - priority_rate counts the same items with 16 priority levels, against one level.
 // - scheduler_uniform times equal items with stealing on, against as many workers with no scheduler.
@@ -67,20 +68,35 @@ __global__ void search_by_levels(uts::Tree tree, uts::State* states, Levels* lev
   }
 }
 
-bench::Figures uts_t3l() {
-  constexpr uts::Counts published{111'345'631, 89'076'904, 17'844};
+constexpr uts::Counts published{111'345'631, 89'076'904, 17'844};
+
+uts::Tree t3l() { return uts::Tree::binomial(root_children, 0.200014, children, 7); }
+
+// Returns a side of a comparison, which appends the time of a search.
+auto search_t3l(const perch::Device& device, const perch::LaunchOptions& options) {
+  return [&device, options](bench::Samples& samples) {
+    const uts::Search search(device, t3l(), options);
+    time_in_ms(samples, [&] { search.run(); });
+    bench::require(search.counts() == published, "the counts are not the published ones");
+  };
+}
+
+bench::Figures uts_defaults() {
   const perch::Device device;
-  uts::Tree tree = uts::Tree::binomial(root_children, 0.200014, children, 7);
+  const auto defaults = perch::LaunchOptions{}.with_grid_size(device.info().multiprocessors).with_scheduler();
+  const auto tuned = uts::Search::options_for(device, perch::SchedulingStrategy::WorkStealing);
+  return bench::interleave(3s, search_t3l(device, defaults), search_t3l(device, tuned)).at(0.5);
+}
+
+bench::Figures uts_t3l() {
+  const perch::Device device;
+  uts::Tree tree = t3l();
   perch::Stream stream(device);
   perch::DeviceBuffer<uts::State> states(device, 2 * widest_level);
   perch::DeviceBuffer<Levels> levels(device, 1);
 
-  const auto perch = [&](bench::Samples& samples) {
-    const uts::Search search(device, tree,
-                             uts::Search::options_for(device, perch::SchedulingStrategy::WorkStealing));
-    time_in_ms(samples, [&] { search.run(); });
-    bench::require(search.counts() == published, "the counts are not the published ones");
-  };
+  const auto perch =
+      search_t3l(device, uts::Search::options_for(device, perch::SchedulingStrategy::WorkStealing));
   // Blocks of 128 and of 256 alternate, and the faster size is the baseline.
   std::array<bench::Samples, 2> by_size;
   const auto baseline = [&](bench::Samples& samples) {
@@ -322,6 +338,7 @@ bench::Figures tree_t3() {
 }
 
 const bool registered = bench::add_row("uts_t3l", "ms", bench::at_most(0.5), uts_t3l) &&
+                        bench::add_row("uts_defaults", "ms", bench::at_most(1.25), uts_defaults) &&
                         bench::add_row("scheduler_rate", "G/s", bench::at_least(9.0), rate) &&
                         bench::add_row("priority_rate", "G/s", bench::at_least(0.5), priority_rate) &&
                         bench::add_row("scheduler_uniform", "ms", bench::at_most(1.1), uniform) &&

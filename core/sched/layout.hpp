@@ -76,7 +76,7 @@ inline std::uint32_t widest_kept(const wire::SchedulerParams& params, std::size_
   const bool steals =
       params.strategy == WorkStealing || params.strategy == Priority || params.strategy == Hybrid;
   if (!steals || params.levels > 1 || blocks == 1 || blocks > wire::Announcement::most_blocks) return ~0U;
-  return greatest(params.groups * params.group_items, params.steal_threshold, wire::longest_expanded);
+  return greatest(params.groups * params.group_items, params.steal_threshold);
 }
 
 // Fills in all but the addresses and the timing.

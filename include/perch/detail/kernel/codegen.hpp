@@ -20,6 +20,15 @@ template <class T>
   return thread.shuffle(value, 0);
 }
 
+// Reduces over a full warp with a commutative operation. It is a fifth of the code of `warp_reduce`, which
+// keeps the lanes' order and allows a partial warp.
+template <class T>
+[[nodiscard]] PERCH_DEVICE T butterfly(const LaunchContext& thread, T value, const auto& combine) {
+  for (std::uint32_t mask = 1; mask < thread.warp_size(); mask *= 2)
+    value = combine(value, thread.shuffle(value, thread.lane() ^ mask));
+  return value;
+}
+
 // This is `||` without its branches, each of which would wait for its own predicate.
 [[nodiscard]] constexpr bool either(std::same_as<bool> auto... each) {
   return (static_cast<unsigned>(each) | ...) != 0;

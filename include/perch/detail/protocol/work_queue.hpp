@@ -107,6 +107,7 @@ struct SchedulerCounts {
 struct alignas(128) SchedulerGlobal {
   std::uint64_t counts;   // A SchedulerCounts.
   std::uint64_t reports;  // The number of the last JoinReport.
+  std::uint32_t active;   // This is the active count of a kernel that has no joins.
   alignas(128) std::uint32_t announcement;
 };
 
@@ -175,7 +176,7 @@ struct alignas(max_alignment) SchedulerShared {
   std::uint64_t waiting;             // The items in the deques.
   std::uint64_t items_run;           // This is as of when each worker last held the lock.
   std::uint32_t lock;                // The QueueLock.
-  std::uint32_t pooled, pages_used;  // The entries and the pages that all levels have in the pool.
+  std::uint32_t pooled, pages_used;  // With several levels, the entries and the pages that are in the pool.
   // At block scope, the entry that follows is the item being run. This is its level plus one, or zero to
   // stop.
   std::uint32_t current_level;
@@ -197,6 +198,7 @@ struct alignas(max_alignment) SchedulerShared {
   // and spill.
   alignas(max_alignment) std::byte* pool;
   PageRow* pages;
+  std::byte* region;  // The block's own TransferSlot is here.
 };
 
 // The load that a block advertises to the blocks that might send it work.

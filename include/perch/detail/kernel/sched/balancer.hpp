@@ -33,7 +33,6 @@ class Balancer {
   // The block can have at most `most_running` items running.
   [[nodiscard]] PERCH_DEVICE bool balance(std::uint32_t most_running) {
     if (params().strategy == SchedulingStrategy::Static || grid_blocks() == 1) return false;
-    if (has_offers && take_offered()) return true;
     const std::uint32_t announcement = has_offers ? offers().read_announcement() : 0;
     // Each lane reads a neighbour's slot along with the block's own. Waiting until there is work to spare
     // would put that read on the critical path.
@@ -45,8 +44,10 @@ class Balancer {
     const bool has_later_keys = has_keys && AtomicRef(deques_.transfer_slot(peer).low_key).load() > low_key();
     const wire::TransferState incoming{
         uniform(thread_, AtomicRef(deques_.transfer_slot(own_block()).state).load())};
-    if (has_offers && thread_.lane() == 0) offers().note(announcement);
-    if (incoming.entries() > 0 && receive(incoming)) return true;
+    const bool looks_at_offers =
+        has_offers &&
+        thread_.warp_any(thread_.lane() == 0 && (offers().note(announcement) || offers().is_open()));
+    if ((incoming.entries() > 0 || looks_at_offers) && receive(incoming, looks_at_offers)) return true;
 
     const LocalLoad local = local_load();
     advertise(local.hint);
@@ -70,7 +71,7 @@ class Balancer {
 
   [[nodiscard]] PERCH_DEVICE const wire::SchedulerParams& params() const { return deques_.params(); }
   [[nodiscard]] PERCH_DEVICE wire::SchedulerCounters& counters() const { return deques_.shared().counters; }
-  [[nodiscard]] PERCH_DEVICE ActiveCount active_count() const { return {thread_, params(), state_}; }
+  [[nodiscard]] PERCH_DEVICE ActiveCount<Handler> active_count() const { return {thread_, params(), state_}; }
   [[nodiscard]] PERCH_DEVICE RangeOffers<Payload> offers() const { return RangeOffers<Payload>(deques_); }
   [[nodiscard]] PERCH_DEVICE std::uint32_t after_own(std::uint32_t steps) const {
     return own_block() + steps < grid_blocks() ? own_block() + steps : own_block() + steps - grid_blocks();
@@ -99,43 +100,40 @@ class Balancer {
 
   PERCH_DEVICE void advertise(wire::LoadHint hint) {
     if (hint.bits != advertised_.bits && thread_.lane() == 0)
-      AtomicRef(deques_.transfer_slot(own_block()).hint).store(hint.bits);
+      AtomicRef(deques_.own_slot().hint).store(hint.bits);
     advertised_ = hint;
-    if (has_keys && thread_.lane() == 0)
-      AtomicRef(deques_.transfer_slot(own_block()).low_key).store(low_key());
+    if (has_keys && thread_.lane() == 0) AtomicRef(deques_.own_slot().low_key).store(low_key());
   }
 
-  // Queues a part of a range that is on offer, and returns whether there was one.
-  [[nodiscard]] PERCH_DEVICE bool take_offered() {
-    if (!thread_.warp_any(thread_.lane() == 0 && (offers().has_news() || offers().is_open()))) [[likely]]
-      return false;
+  // Queues a part of a range that is on offer, or else the batch in the block's TransferSlot. It returns
+  // false if there is neither, or the batch must wait for space. The two share one push, because a push is
+  // long.
+  PERCH_DEVICE bool receive(wire::TransferState batch, bool looks_at_offers) {
+    wire::TransferSlot& slot = deques_.own_slot();
     typename RangeOffers<Payload>::Claim claim;
-    if (thread_.lane() == 0) claim = offers().claim();
-    const std::uint32_t items = uniform(thread_, claim.entry.count);
-    if (items == 0) return false;
-    active_count().activate_block();
-    if (thread_.lane() == 0 && claim.block != own_block()) counters().stolen += items;
-    Queue queue(thread_, deques_);
-    queue.push_at(0, claim.entry, {thread_.lane() == 0 ? 1U : 0U, 0, 1, items});
-    queue.unlock();
-    if (thread_.lane() == 0) offers().finish(claim.block, claim.parts);
-    return true;
-  }
-
-  // Moves the batch from the block's TransferSlot to its deque. It returns false if the batch must wait for
-  // space.
-  PERCH_DEVICE bool receive(wire::TransferState batch) {
-    wire::TransferSlot& slot = deques_.transfer_slot(own_block());
-    fence(std::memory_order::acquire);
-    thread_.sync_warp();
-    const Entry entry =
-        thread_.lane() < batch.entries() ? deques_.batch_in(slot)[thread_.lane()] : Entry::none();
-    const PushOffsets offsets = PushOffsets::of(thread_, entry.count, 1);
+    if (looks_at_offers && thread_.lane() == 0) claim = offers().claim();
+    const bool is_offered = has_offers && thread_.warp_any(claim.parts > 0);
+    if (is_offered) {
+      active_count().activate_block();
+      batch = {};
+    } else {
+      if (batch.entries() == 0) return false;
+      fence(std::memory_order::acquire);
+      thread_.sync_warp();
+      if (thread_.lane() < batch.entries()) claim.entry = deques_.batch_in(slot)[thread_.lane()];
+    }
+    const PushOffsets offsets = PushOffsets::of(thread_, claim.entry.count, 1);
     Queue queue(thread_, deques_);
     const bool fits = thread_.warp_all(batch.entries() <= queue.intake_space(batch.level()));
-    if (fits) queue.push_at(batch.level(), entry, offsets);
+    if (fits) queue.push_at(batch.level(), claim.entry, offsets);
     queue.unlock();
     if (!fits) return false;
+    if (is_offered) {
+      if (thread_.lane() != 0) return true;
+      if (claim.block != own_block()) counters().stolen += offsets.items;
+      offers().finish(claim.block, claim.parts);
+      return true;
+    }
     active_count().receive_batch();
     advertise(local_load().hint);
     if (thread_.lane() == 0) {
@@ -170,7 +168,7 @@ class Balancer {
     if (!thread_.warp_any(items > 0)) return false;
     const std::uint32_t key = items > 0 ? theirs.load() << 8U | thread_.lane() : ~0U;
     const std::uint32_t best =
-        thread_.warp_reduce(key, [](std::uint32_t a, std::uint32_t b) { return least(a, b); }) & 255U;
+        butterfly(thread_, key, [](std::uint32_t a, std::uint32_t b) { return least(a, b); }) & 255U;
     return send(thread_.shuffle(peer, best), thread_.shuffle(items, best), thread_.shuffle(reason, best)) > 0;
   }
 

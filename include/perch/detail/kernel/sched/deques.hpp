@@ -57,6 +57,12 @@ class PriorityDeques {
   [[nodiscard]] PERCH_DEVICE wire::RangeOffer& range_offer(std::uint32_t block) const {
     return *as<wire::RangeOffer>(params().regions + block * params().region_bytes + layout().offer());
   }
+  [[nodiscard]] PERCH_DEVICE wire::TransferSlot& own_slot() const {
+    return *as<wire::TransferSlot>(shared().region);
+  }
+  [[nodiscard]] PERCH_DEVICE wire::RangeOffer& own_offer() const {
+    return *as<wire::RangeOffer>(shared().region + layout().offer());
+  }
   [[nodiscard]] PERCH_DEVICE static Entry* batch_in(wire::TransferSlot& slot) {
     return reinterpret_cast<Entry*>(&slot + 1);
   }
@@ -69,6 +75,7 @@ class PriorityDeques {
   // The whole block calls these two, between barriers.
   PERCH_DEVICE void restore(ThreadGroup threads) const {
     if (threads.rank == 0) {
+      shared().region = reinterpret_cast<std::byte*>(&transfer_slot(own_block()));
       shared().pool = saved() + layout().pool();
       shared().pages = reinterpret_cast<wire::PageRow*>(pool() + params().pool_stride);
     }

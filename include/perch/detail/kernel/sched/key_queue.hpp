@@ -187,8 +187,8 @@ class KeyQueue : public QueueLock {
 };
 
 // The queue that a handler's WorkOrder asks for.
-template <class Handler>
-using QueueOf = std::conditional_t<work_order_of<Handler>() == WorkOrder::LowestKeyFirst, KeyQueue<Handler>,
-                                   WorkQueue<WorkPayload<Handler>, work_order_of<Handler>()>>;
+template <class Handler, bool MayHaveLevels = true>
+using QueueOf = std::conditional_t<HasKeys<Handler>, KeyQueue<Handler>,
+                                   WorkQueue<WorkPayload<Handler>, work_order_of<Handler>(), MayHaveLevels>>;
 
 }  // namespace perch::detail

@@ -27,8 +27,10 @@ class PoolExecutor {
     }
     if (is_scheduler)
       SchedulerWarp<Handler>(block_, deques_).run(lease.ends_at());
+    else if (!HasKeys<Handler> && deques_.params().levels > 1)
+      Worker<Handler, !HasKeys<Handler>>(block_, deques_).run();
     else
-      Worker<Handler>(block_, deques_).run();
+      Worker<Handler, false>(block_, deques_).run();
     thread.sync_block();
     if constexpr (sends) {
       if (is_scheduler) SchedulerWarp<Handler>(block_, deques_).end_sends();

@@ -1,6 +1,6 @@
 // Lets the priority levels of a block share its pool. Each level sees a ring as large as the whole pool, and
-// a page table maps the occupied part of that ring to pages. With one level there is no table. The caller
-// holds the block's lock.
+// a page table maps the occupied part of that ring to pages. A kernel with one level does not use this. The
+// caller holds the block's lock.
 //
 // Invariants
 //  1. A level has the pages from the one that holds its `pool_bottom` to the one that holds its newest entry.
@@ -22,13 +22,12 @@ class PoolPages {
 
   // Returns the index in the pool of a place in the level's ring.
   [[nodiscard]] PERCH_DEVICE std::uint32_t index_of(std::uint32_t place) const {
-    return params_.levels == 1 ? place : shared_.pages[place / page].of_level[level_] * page + place % page;
+    return shared_.pages[place / page].of_level[level_] * page + place % page;
   }
 
   // One lane calls these, with the deque as it is before the change.
   PERCH_DEVICE void add_newest(wire::Deque deque, std::uint32_t count) const {
     shared_.pooled += count;
-    if (params_.levels == 1) return;
     const std::uint32_t end = deque.pool_bottom + deque.pooled;
     PERCH_DETAIL_ROLLED
     for (std::uint32_t place = wire::round_up(end, page); place < end + count; place += page) {
@@ -40,7 +39,6 @@ class PoolPages {
   template <bool Oldest>
   PERCH_DEVICE void remove(wire::Deque deque, std::uint32_t count) const {
     shared_.pooled -= count;
-    if (params_.levels == 1) return;
     // At the old end a page is free once its last place is, and at the new end once its first is.
     const std::uint32_t first = deque.pool_bottom + (Oldest ? 0 : deque.pooled - count);
     PERCH_DETAIL_ROLLED

@@ -43,7 +43,7 @@ class RangeOffers {
     const std::uint32_t share = (entry.count - 1) / (params().group_items * grid_blocks()) + 1;
     const std::uint32_t part = (share < params().groups ? share + 1 : share) * params().group_items;
     const std::uint32_t parts = (entry.count - 1) / part;
-    wire::RangeOffer& offer = deques_.range_offer(own_block());
+    wire::RangeOffer& offer = deques_.own_offer();
     range_in(offer) = {entry.payload, entry.index + part, entry.count - part};
     offer.part = part;
     AtomicRef(offer.copied).store(0);
@@ -120,7 +120,7 @@ class RangeOffers {
   [[nodiscard]] PERCH_DEVICE bool must_take_back() const {
     const std::uint32_t found = state().load(std::memory_order::acquire);
     if (found <= writing) return false;
-    if (AtomicRef(deques_.range_offer(own_block()).copied).load() == found - writing) {
+    if (AtomicRef(deques_.own_offer().copied).load() == found - writing) {
       fence(std::memory_order::acquire);
       state().store(free, std::memory_order::release);
       return false;

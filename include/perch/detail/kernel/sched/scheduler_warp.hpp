@@ -62,7 +62,11 @@ class SchedulerWarp {
         if (has_moved || summary.running > 0 || most_running > 0) busy_at = now;
       } else {
         if (thread_.lane() == 0) counters().idle_ticks += now - counters().polled_at;
-        report_idle(state);
+        // Joins leave short gaps between a block's items. A report in each would keep this warp from the
+        // next.
+        if (!HasJoins<Handler> || now - busy_at >= params().publish_ticks ||
+            lease().must_exit({control_, now, busy_at, true, true}))
+          report_idle(state);
       }
       if (thread_.lane() == 0) counters().polled_at = now;
       // The workers always start what they first find, so this warp need not wait for progress.
@@ -73,7 +77,9 @@ class SchedulerWarp {
     QueueLock queue(thread_, deques_.shared());
     queue.summary.stops |= wire::QueueSummary::lease_is_over;
     queue.unlock();
-    if (thread_.lane() == 0) deques_.shared().state = state;
+    // Copying the whole struct would keep its padding in registers for the whole loop.
+    if (thread_.lane() == 0)
+      deques_.shared().state = {state.next_block, state.next_rx, state.is_active, state.host_went_last};
   }
 
   // These two come before the workers start, and after they have stopped.
@@ -149,7 +155,7 @@ class SchedulerWarp {
   [[nodiscard]] PERCH_DEVICE bool collect_named(wire::SchedulerState& state) const {
     const JoinTable<Payload> table(deques_);
     if (!thread_.warp_any(thread_.lane() == 0 && table.can_collect_named())) return false;
-    ActiveCount(thread_, params(), state).activate_block();
+    ActiveCount<Handler>(thread_, params(), state).activate_block();
     if (thread_.lane() == 0) table.collect_named();
     return true;
   }
@@ -252,7 +258,7 @@ class SchedulerWarp {
     if (cannot_start()) return false;
     // The handler may be a long one.
     if (sends && thread_.lane() == 0) retract_stall(block_.k2k);
-    ActiveCount(thread_, params(), state).activate_block();
+    ActiveCount<Handler>(thread_, params(), state).activate_block();
     if (!MessageSlot(deques_.shared()).run(thread_, type, message, cannot_start)) return false;
     has_waiting_message_ = false;
     count_taken(state, 1);
@@ -346,7 +352,7 @@ class SchedulerWarp {
   // It returns the lanes whose items it pushed.
   [[nodiscard]] PERCH_DEVICE std::uint64_t enqueue(wire::SchedulerState& state, const Item item,
                                                    bool has_item, Admit admit) const {
-    ActiveCount(thread_, params(), state).activate_block();
+    ActiveCount<Handler>(thread_, params(), state).activate_block();
     QueueOf<Handler> queue(thread_, deques_);
     const std::uint32_t space =
         has_item ? queue.intake_space(wire::level_of(item.priority, params().levels)) : 0;
@@ -361,7 +367,7 @@ class SchedulerWarp {
   }
 
   PERCH_DEVICE void count_taken(wire::SchedulerState& state, std::uint32_t messages) const {
-    if constexpr (Types::is_mixed) ActiveCount(thread_, params(), state).activate_block();
+    if constexpr (Types::is_mixed) ActiveCount<Handler>(thread_, params(), state).activate_block();
     if (thread_.lane() == 0) publish(status().taken, counters().taken += messages);
     thread_.sync_warp();
     fence<MemoryScope::System>(std::memory_order::release);
@@ -381,7 +387,7 @@ class SchedulerWarp {
 
   // The block has no work. Once no other block has any either, it reports its senders' items as finished.
   PERCH_DEVICE void report_idle(wire::SchedulerState& state) const {
-    const ActiveCount active_count(thread_, params(), state);
+    const ActiveCount<Handler> active_count(thread_, params(), state);
     if (state.is_active) {
       // Taking the lock orders the handlers' stores before the release. It also shows a worker that has
       // taken a named item since the summary was read.
@@ -401,7 +407,7 @@ class SchedulerWarp {
     thread_.sync_warp();
   }
 
-  PERCH_DEVICE void report_finished(const ActiveCount& active_count) const {
+  PERCH_DEVICE void report_finished(const ActiveCount<Handler>& active_count) const {
     if (active_count.read().active() != 0) return;
     if constexpr (HasJoins<Handler>) {
       const std::uint64_t number =

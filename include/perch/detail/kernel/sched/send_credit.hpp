@@ -37,7 +37,7 @@ class SendCredit {
       const std::uint32_t limit = BlockRef<std::uint32_t>(tx.limit).load(std::memory_order::acquire);
       key = least(key, least(limit - position, tx.shape.capacity()) << index_bits | at);
     });
-    key = thread_.warp_reduce(key, [](std::uint32_t a, std::uint32_t b) { return least(a, b); });
+    key = butterfly(thread_, key, [](std::uint32_t a, std::uint32_t b) { return least(a, b); });
     thread_.sync_warp();
     return {(key >> index_bits) / greatest(cost, 1U), key % (1U << index_bits)};
   }

@@ -2,6 +2,7 @@
 // Invariant 4 of protocol/work_queue.hpp has the rules.
 #pragma once
 
+#include "perch/detail/meta/declarations.hpp"
 #include "perch/detail/protocol/kernel_params.hpp"
 #include "perch/detail/protocol/work_queue.hpp"
 #include "perch/device/atomic.hpp"
@@ -10,11 +11,15 @@
 namespace perch::detail {
 
 // Every lane of the scheduler warp makes each call, except `read`.
+template <class Handler>
 class ActiveCount {
+  // A 64-bit atomic is much more code, so the count has one only where it must share a word with the joins'.
+  using Word = std::conditional_t<HasJoins<Handler>, std::uint64_t, std::uint32_t>;
+
  public:
   PERCH_DEVICE ActiveCount(const LaunchContext& thread, const wire::SchedulerParams& params,
                            wire::SchedulerState& state)
-      : count_(params.global->counts), state_(state), is_lane_0_(thread.lane() == 0) {}
+      : count_(word_in(*params.global)), state_(state), is_lane_0_(thread.lane() == 0) {}
 
   PERCH_DEVICE void activate_block() const {
     if (!state_.is_active) add(1);
@@ -39,13 +44,19 @@ class ActiveCount {
   }
 
  private:
-  static constexpr std::uint64_t minus_one = ~std::uint64_t{0};
+  static constexpr Word minus_one = ~Word{0};
 
-  PERCH_DEVICE void add(std::uint64_t more) const {
+  [[nodiscard]] PERCH_DEVICE static Word& word_in(wire::SchedulerGlobal& global) {
+    if constexpr (HasJoins<Handler>)
+      return global.counts;
+    else
+      return global.active;
+  }
+  PERCH_DEVICE void add(Word more) const {
     if (is_lane_0_) count_.fetch_add(more);
   }
 
-  AtomicRef<std::uint64_t> count_;
+  AtomicRef<Word> count_;
   wire::SchedulerState& state_;
   bool is_lane_0_;
 };

@@ -26,7 +26,7 @@ struct PushOffsets {
     PushOffsets offsets = of_short(thread, count <= longest ? count : 1);
     if (thread.warp_any(count > longest)) [[unlikely]]
       offsets.items =
-          thread.warp_reduce(std::uint64_t{count}, [](std::uint64_t a, std::uint64_t b) { return a + b; });
+          butterfly(thread, std::uint64_t{count}, [](std::uint64_t a, std::uint64_t b) { return a + b; });
     return offsets;
   }
 
@@ -74,7 +74,9 @@ struct TakenEntries {
   }
 };
 
-template <class Payload, WorkOrder Order>
+// The time for which workers hold the lock limits a block's rate. So a caller that knows that there is one
+// level clears `MayHaveLevels`, and gets none of the code for several.
+template <class Payload, WorkOrder Order, bool MayHaveLevels>
 class WorkQueue : public QueueLock {
   using Entry = WorkEntry<Payload>;
   using Taken = TakenEntries<Payload>;
@@ -99,7 +101,7 @@ class WorkQueue : public QueueLock {
   // Pushes each lane's entry at that lane's priority.
   PERCH_DEVICE void push(const Entry& entry, std::uint32_t priority,
                          std::uint32_t longest_expanded = PushOffsets::longest_expanded) {
-    const std::uint32_t own = wire::level_of(priority, params().levels);
+    const std::uint32_t own = MayHaveLevels ? wire::level_of(priority, params().levels) : 0;
     PERCH_DETAIL_ROLLED
     for (std::uint64_t rest = thread_.ballot(entry.count > 0); rest != 0;) {
       const std::uint32_t level = thread_.shuffle(own, first_lane(rest));
@@ -151,7 +153,7 @@ class WorkQueue : public QueueLock {
 
   // Makes `deque_` the copy of this level's deque.
   PERCH_DEVICE void select(std::uint32_t level) {
-    if (level == level_) [[likely]]
+    if (!MayHaveLevels || level == level_) [[likely]]
       return;
     thread_.sync_warp();
     if (thread_.lane() == 0) shared().deques[level_] = deque_;
@@ -160,29 +162,36 @@ class WorkQueue : public QueueLock {
     deque_ = shared().deques[level];
   }
 
+  [[nodiscard]] PERCH_DEVICE bool has_levels() const { return MayHaveLevels && params().levels > 1; }
+  // Returns the entries that all levels have in the pool.
+  [[nodiscard]] PERCH_DEVICE std::uint32_t pooled() const {
+    return has_levels() ? shared().pooled : deque_.pooled;
+  }
   [[nodiscard]] PERCH_DEVICE PoolPages pages() const { return {params(), shared(), level_}; }
   [[nodiscard]] PERCH_DEVICE Entry& in_pool(std::uint32_t distance) const {
-    return deques_.pool()[pages().index_of(deque_.in_pool(distance, params().pool_stride))];
+    const std::uint32_t place = deque_.in_pool(distance, params().pool_stride);
+    return deques_.pool()[has_levels() ? pages().index_of(place) : place];
   }
   // Makes room for this many entries after the level's newest in the pool.
   PERCH_DEVICE void grow_pool(std::uint32_t count) const {
+    if (!has_levels()) return;
     thread_.sync_warp();
     if (thread_.lane() == 0) pages().add_newest(deque_, count);
     thread_.sync_warp();
   }
   [[nodiscard]] PERCH_DEVICE std::uint32_t ring_space() const {
-    return level_ == summary.ring_level ? params().ring_capacity - deque_.in_shared() : 0;
+    return !MayHaveLevels || level_ == summary.ring_level ? params().ring_capacity - deque_.in_shared() : 0;
   }
 
   // Moves entries from the ring to the pool, as far as that has space. The ring's own level loses its older
   // half. A more urgent level evicts them all and takes the ring over, as any level does if it is empty.
   PERCH_DEVICE void make_room_for(std::uint32_t level) {
     select(summary.ring_level);
-    const std::uint32_t wanted = level == level_  ? deque_.in_shared() / 2
-                                 : level < level_ ? deque_.in_shared()
-                                                  : 0;
-    spill(least(wanted, params().pool_capacity - least(shared().pooled, params().pool_capacity)));
-    if (deque_.in_shared() == 0) summary.ring_level = static_cast<std::uint8_t>(level);
+    const std::uint32_t wanted = !MayHaveLevels || level == level_ ? deque_.in_shared() / 2
+                                 : level < level_                  ? deque_.in_shared()
+                                                                   : 0;
+    spill(least(wanted, params().pool_capacity - least(pooled(), params().pool_capacity)));
+    if (MayHaveLevels && deque_.in_shared() == 0) summary.ring_level = static_cast<std::uint8_t>(level);
     select(level);
   }
 
@@ -204,7 +213,7 @@ class WorkQueue : public QueueLock {
   // Fills the ring, and puts the rest in the pool. If expanded ranges would exhaust that, they stay whole.
   PERCH_DEVICE void push_past_ring(Entry entry, PushOffsets offsets) {
     std::uint32_t space = ring_space();
-    if (shared().pooled + offsets.entries - space > params().pool_capacity)
+    if (pooled() + offsets.entries - space > params().pool_capacity)
       offsets = PushOffsets::of(thread_, entry.count, 1);
     space = least(space, offsets.entries);
     grow_pool(offsets.entries - space);
@@ -215,7 +224,7 @@ class WorkQueue : public QueueLock {
       (at < space ? deques_.in_ring(deque_.top + at) : in_pool(deque_.pooled + at - space)) = entry;
     deque_.top += space;
     deque_.pooled += offsets.entries - space;
-    if (shared().pooled > params().pool_capacity) summary.stops |= wire::QueueSummary::failed;
+    if (pooled() > params().pool_capacity) summary.stops |= wire::QueueSummary::failed;
   }
 
   // Takes single items up to the first range, or if the range comes first, a part of that range alone. Some
@@ -254,7 +263,7 @@ class WorkQueue : public QueueLock {
         if (rest.count > 0) removed = 0;
       }
     }
-    if (from_pool) [[unlikely]] {
+    if (from_pool && has_levels()) [[unlikely]] {
       thread_.sync_warp();
       if (thread_.lane() == 0) pages().template remove<Oldest>(deque_, removed);
     }

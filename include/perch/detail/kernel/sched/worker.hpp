@@ -13,11 +13,12 @@
 
 namespace perch::detail {
 
-template <class Handler>
+// `HasLevels` says whether the kernel has more than one priority level.
+template <class Handler, bool HasLevels>
 class Worker {
   using Payload = WorkPayload<Handler>;
   using Entry = WorkEntry<Payload>;
-  using Queue = QueueOf<Handler>;
+  using Queue = QueueOf<Handler, HasLevels>;
   using Taken = TakenEntries<Payload>;
   using SpawnBuffer = typename ItemInvocation<Handler>::SpawnBuffer;
 
@@ -40,7 +41,8 @@ class Worker {
       else
         taken = take(spawned);
       if (taken.count == 0) return;
-      level_ = taken.level;
+      has_started_ = true;
+      if constexpr (HasLevels) level_ = taken.level;
       // This is the hot loop. It runs items from the warp cache for as long as it can.
       do {
         spawned = ItemDispatcher<Handler>(block_, deques_, workers_).run(taken);
@@ -54,11 +56,11 @@ class Worker {
   static constexpr bool has_cache =
       can_cache(scope, max_spawns, HandlerTraits<Handler>::max_sends, work_order_of<Handler>());
   static constexpr bool has_keys = HasKeys<Handler>;
-  static constexpr std::uint32_t no_level = wire::max_levels;
 
   // Of a thread's wide ranges, only the first is offered.
   PERCH_DEVICE void offer_wide_range(SpawnBuffer& spawned) const {
-    const std::uint32_t widest = deques_.params().widest_kept;
+    // The first bound is a constant, so a handler that spawns only short ranges has none of this code.
+    const std::uint32_t widest = greatest(wire::longest_expanded, deques_.params().widest_kept);
     Entry range = Entry::none();
     for (const auto& each : spawned) {
       if (range.count <= widest) range = each.entry;
@@ -71,20 +73,25 @@ class Worker {
     }
   }
 
-  // A loop with a push in it is too long to unroll, and indexing would put the buffer in local memory. So a
-  // small buffer moves up by one place each time.
-  PERCH_DEVICE void push_each(Queue& queue, SpawnBuffer spawned) const {
-    if constexpr (max_spawns == 1) {
-      queue.push(spawned[0].entry, spawned[0].priority);
-    } else if constexpr (max_spawns > 1 && sizeof(SpawnBuffer) <= 128) {
+  // Pushes the warp cache and then the spawned items, in a loop that has the only copy of a push's long code.
+  // Indexing would put the buffer in local memory, so a small one moves up by one place each time.
+  PERCH_DEVICE void push_all(Queue& queue, SpawnBuffer spawned) {
+    constexpr bool shifts = sizeof(SpawnBuffer) <= 128;
+    if constexpr (max_spawns > 0) {
+      std::uint32_t flushed = 0;
       PERCH_DETAIL_ROLLED
-      while (thread_.warp_any(has_any(spawned))) {
-        queue.push(spawned[0].entry, spawned[0].priority);
-        for (std::uint32_t at = 1; at < max_spawns; ++at) spawned[at - 1] = spawned[at];
-        spawned[max_spawns - 1].entry.count = 0;
+      for (std::uint32_t pushed = 0; pushed < max_spawns;) {
+        auto next = spawned[shifts ? 0 : pushed];
+        if (has_cache && flushed < cached_) {
+          next = {cached_entry(flushed), wire::priority_of(level_, deques_.params().levels)};
+          flushed += thread_.warp_size();
+        } else {
+          for (std::uint32_t at = 1; shifts && at < max_spawns; ++at) spawned[at - 1] = spawned[at];
+          ++pushed;
+        }
+        queue.push(next.entry, next.priority);
       }
-    } else {
-      for (const auto& [entry, priority] : spawned) queue.push(entry, priority);
+      cached_ = 0;
     }
   }
 
@@ -94,7 +101,7 @@ class Worker {
     if (max_spawns > 0 && thread_.warp_any(has_any(spawned))) {
       Queue queue(thread_, deques_);
       stop_on_fault(queue);
-      push_each(queue, spawned);
+      push_all(queue, spawned);
       queue.unlock();
     }
     workers_.sync(thread_);
@@ -126,7 +133,8 @@ class Worker {
     for (std::uint32_t at = 0; at < spawned.size(); ++at) {
       offsets[at] = PushOffsets::of_short(thread_, spawned[at].entry.count);
       size += offsets[at].entries;
-      const bool is_same_level = wire::level_of(spawned[at].priority, deques_.params().levels) == level_;
+      const bool is_same_level =
+          !HasLevels || wire::level_of(spawned[at].priority, deques_.params().levels) == level_;
       is_uncacheable |= spawned[at].entry.count > (is_same_level ? PushOffsets::longest_expanded : 0);
     }
     const bool has_waiting = (summary.nonempty & 1U << level_) != 0;
@@ -162,12 +170,9 @@ class Worker {
   // Under the lock, pushes the warp cache and the spawned items, and pops the next items unless the block
   // is stopping.
   [[nodiscard]] PERCH_DEVICE Taken exchange_with_deques(const SpawnBuffer& spawned) {
-    // With one level, and pushes that are short enough to unroll, the prefix sums come before the lock is
-    // taken.
-    constexpr bool is_unrolled = has_keys || max_spawns == 1;
-    const bool has_offsets = has_keys || (is_unrolled && deques_.params().levels == 1);
+    // With one level, the prefix sums can be done before the lock is taken.
     std::array<PushOffsets, max_spawns> offsets{};
-    for (std::uint32_t at = 0; is_unrolled && at < spawned.size(); ++at)
+    for (std::uint32_t at = 0; !HasLevels && at < spawned.size(); ++at)
       offsets[at] = PushOffsets::of(thread_, spawned[at].entry.count);
 
     Queue queue(thread_, deques_);
@@ -179,18 +184,18 @@ class Worker {
     if (thread_.lane() == 0) BlockRef<std::uint64_t>(items_run).store(items_run + finished_);
     finished_ = 0;
     stop_on_fault(queue);
-    if (has_cache && cached_ > 0) [[unlikely]]
-      flush_cache(queue);
-    if (has_offsets) [[likely]] {
-      for (std::uint32_t at = 0; at < spawned.size(); ++at) queue.push_at(0, spawned[at].entry, offsets[at]);
+    if constexpr (HasLevels) {
+      push_all(queue, spawned);
     } else {
-      push_each(queue, spawned);
+      if (has_cache && cached_ > 0) [[unlikely]]
+        flush_cache(queue);
+      for (std::uint32_t at = 0; at < spawned.size(); ++at) queue.push_at(0, spawned[at].entry, offsets[at]);
     }
     // The first pop ignores the end of the lease, so that even the shortest lease makes progress.
     const std::uint32_t most =
         credit().clamp(scope == Scope::Thread ? thread_.warp_size() : 1, summary.running);
     const bool may_start =
-        most > 0 && summary.stops <= (level_ == no_level ? wire::QueueSummary::lease_is_over : 0);
+        most > 0 && summary.stops <= (has_started_ ? 0 : wire::QueueSummary::lease_is_over);
     Taken taken;
     if constexpr (WorkTypes<Handler>::has_messages) {
       if (const MessageSlot slot(deques_.shared()); may_start && slot.take(thread_))
@@ -222,11 +227,14 @@ class Worker {
     PERCH_DETAIL_ROLLED
     for (std::uint32_t first = 0; first < cached_; first += thread_.warp_size()) {
       const std::uint32_t count = least(cached_ - first, thread_.warp_size());
-      const bool has_one = thread_.lane() < count;
-      queue.push_at(level_, has_one ? cache()[first + thread_.lane()] : Entry::none(),
-                    {has_one ? 1U : 0U, thread_.lane(), count, count});
+      queue.push_at(0, cached_entry(first), {thread_.lane() < count ? 1U : 0U, thread_.lane(), count, count});
     }
     cached_ = 0;
+  }
+
+  // Returns this lane's entry of the cache, counting from `first`.
+  [[nodiscard]] PERCH_DEVICE Entry cached_entry(std::uint32_t first) const {
+    return first + thread_.lane() < cached_ ? cache()[first + thread_.lane()] : Entry::none();
   }
 
   // Polls the summary without the lock. It returns true when there is work, and false if the worker must
@@ -269,10 +277,11 @@ class Worker {
   const LaunchContext& thread_;
   PriorityDeques<Payload> deques_;
   WorkerGroup workers_;
-  std::uint32_t running_ = 0;       // This warp's part of `QueueSummary::running`.
-  std::uint64_t finished_ = 0;      // The items that it has run since it last held the lock.
-  std::uint32_t cached_ = 0;        // The entries in its warp cache.
-  std::uint32_t level_ = no_level;  // Their level, which is that of the items that it is running.
+  std::uint32_t running_ = 0;   // This warp's part of `QueueSummary::running`.
+  std::uint64_t finished_ = 0;  // The items that it has run since it last held the lock.
+  std::uint32_t cached_ = 0;    // The entries in its warp cache.
+  std::uint32_t level_ = 0;     // Their level, which is that of the items that it is running.
+  bool has_started_ = false;
 };
 
 }  // namespace perch::detail
