@@ -2,6 +2,7 @@
 // on the include path. Every participant runs the same code, and sends to the next one in a ring.
 #include "long_replies.hpp"
 #include "participant.hpp"
+#include "server_call_support.hpp"
 
 namespace conformance {
 namespace {
@@ -279,6 +280,17 @@ CASE(MultiGpuBasic, AnAddressWorksJustWhileItsRouteIsThere, "FAR-5") {
     // sink must not match a route to the local one.
     self.route<SeqMessage>("local source", self.index, "sink");
     EXPECT_EQ(local_source.call(one), Status::NoRoute);
+    self.barrier();
+  });
+}
+
+CASE(MultiGpuBasic, ARouteToAKernelThatAcceptsAServerCallIsRefused, "SRV-9") {
+  on_every_participant([](const Participant& self) {
+    const auto holder = self.device.spawn("holder", ForwardingHolder{}, k2k_options);
+    const auto source = self.device.spawn("source", Source{}, k2k_options);
+    self.barrier();
+    EXPECT_TRUE(refuses(Status::Unsupported, {"'holder' accepts a ServerCall"},
+                        [&] { self.route<Act>("source", next_of(self), "holder"); }));
     self.barrier();
   });
 }

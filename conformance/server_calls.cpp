@@ -268,10 +268,6 @@ CASE(ServerCalls, MisuseIsRefusedByName, "SRV-9") {
                       [&] { kernel.call_async(Act{Do::Ask, 0}).cancel(); }));
   EXPECT_TRUE(
       refuses(Status::InvalidState, {"no call"}, [] { return perch::ReplyStream<Quad>().receive(); }));
-  if (perch::Device::count() < 2) return;
-  const auto far = perch::Device(1).spawn("far", Source{}, small_options);
-  EXPECT_TRUE(refuses(Status::Unsupported, {"'holder'", "another device"},
-                      [&] { perch::Router(perch::Device()).route(far, kernel); }));
 }
 
 }  // namespace
