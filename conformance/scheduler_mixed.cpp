@@ -262,6 +262,24 @@ CASE_F(Jobs, ABlockHoldsLaterRequestsBackWhileAllItsRecordsAreInUse, "SCH-26") {
   EXPECT_TRUE(std::holds_alternative<TreeJob>(left[0].message));
 }
 
+CASE_F(Jobs, OneThatWaitsForARecordHoldsUpNoOtherSender, "SCH-26") {
+  const perch::Router router(device);
+  const auto kernel = spawn_mixed(scheduled(1, 1));
+  const MixedForwarder handler{
+      router.address<SetFactor, std::uint32_t>("mixed"), {}, router.address<TreeJob>("mixed")};
+  const std::array senders{device.spawn("one", handler, small_options),
+                           device.spawn("other", handler, small_options)};
+  for (const auto& sender : senders) router.route(sender, kernel);
+  std::vector<perch::Future<JobTotals>> futures;
+  for (int job = 0; job < 65; ++job)
+    futures.push_back(senders[0].call_async(Request{{{0, Branch::Endless}}}));
+  EXPECT_TRUE(eventually([&] { return kernel.metrics().k2k_handled == 64; }));
+  senders[0].wait_idle(long_timeout);
+  EXPECT_EQ(senders[1].call_for(SetFactor{6}, long_timeout).value(), 1U);
+  kernel.terminate(perch::Stop::Now);
+  for (auto& future : futures) EXPECT_EQ(future.get_for(long_timeout).status(), Status::Terminated);
+}
+
 CASE_F(Jobs, AFailureOrAnOpenJoinFailsOnlyItsOwnJob, "SCH-26") {
   const auto kernel = spawn_mixed(scheduled(2, 1));
   perch::Future<JobTotals> failing = kernel.call_async(Request{{{3, Branch::Failing}}});

@@ -129,7 +129,7 @@ CASE_F(SchedulerOrder, LevelsTakeNoMoreSharedMemoryThanAnEqualRingForEach, "SCH-
   constexpr std::size_t entry_bytes = 32;
   constexpr std::size_t other_bytes = 20'000;  // This is mostly for K2K.
   const std::size_t spare = device.limits().max_shared_memory_per_block - 768 * entry_bytes - other_bytes;
-  const LaunchOptions options = scheduled(1, 3).with_shared_memory(spare);
+  const LaunchOptions options = scheduled(1, 3).with_max_peers(64).with_shared_memory(spare);
   EXPECT_TRUE(refuses(Status::InvalidArgument, {"lower work_queue_capacity"},
                       [&] { return spawn_counter(0, options); }));
   const auto kernel = spawn_counter(nodes, options.with_scheduler(SchedulerConfig{.priority_levels = 3}));

@@ -9,7 +9,7 @@ namespace {
 struct Visit {
   std::uint32_t first, nodes;
   SeqAddress to{};
-  enum Kind : std::uint8_t { Plain, OneSendTooMany, Endless } kind = Plain;
+  enum Kind : std::uint8_t { Plain, OneSendTooMany, Endless, Late } kind = Plain;
 };
 using VisitItem = perch::WorkItem<Visit>;
 using Traversal = perch::JobRequest<Visit, std::uint32_t>;
@@ -29,12 +29,18 @@ struct TreeSender {
                                   perch::ServerCall<Doubled, std::uint32_t>, SeqMessage>;
   PERCH_TRAITS(Who, perch::MaxSpawns{1}, perch::MaxSends{2});
   using Context = perch::Context<TreeSender>;
+  const SeqAddress* echoes = nullptr;
 
   PERCH_DEVICE void operator()(Context& ctx, const VisitItem& item) const {
     const auto [first, nodes, to, kind] = item.payload;
     const std::uint32_t node = first + item.index;
     if (kind == Visit::Endless) {
       if (ctx.is_leader()) ctx.spawn(item);
+      return;
+    }
+    // This counts `first` down to the root.
+    if (kind == Visit::Late) {
+      if (ctx.is_leader()) ctx.spawn(VisitItem{{first - 1, nodes, to, first > 1 ? kind : Visit::Plain}});
       return;
     }
     for (const std::uint32_t half : {0U, 1U}) {
@@ -59,7 +65,10 @@ struct TreeSender {
     if (ctx.is_leader()) call.responder.complete(2 * call.message.value);
   }
 
-  PERCH_DEVICE void operator()(Context& /*ctx*/, SeqMessage /*message*/) const {}
+  // If the kernel has an address for echoes, each of these messages doubles.
+  PERCH_DEVICE void operator()(Context& ctx, SeqMessage message) const {
+    for (int copy = 0; copy < 2 && echoes != nullptr && ctx.is_leader(); ++copy) ctx.send(*echoes, message);
+  }
 };
 
 // Counts how often each number has come.
@@ -78,6 +87,11 @@ using ThreadSender = TreeSender<perch::Scope::Thread>;
 class SchedulerSends : public SchedulerFixture {
  protected:
   const perch::Router router{device};
+
+  // The default queue and a routing table do not both fit in an AMD block's shared memory.
+  [[nodiscard]] LaunchOptions with_workers(std::size_t blocks, std::size_t workers) const {
+    return scheduled(blocks, workers, SchedulerWarpConfig().with_work_queue_capacity(256));
+  }
 
   perch::Kernel<NumberCounter> spawn_receiver(const LaunchOptions& options) {
     std::ranges::fill(traces.span(), Trace{});
@@ -108,16 +122,28 @@ class SchedulerSends : public SchedulerFixture {
 
 CASE_F(SchedulerSends, EachArrivesOnceThroughASmallInbox, "SCH-27 SCH-23") {
   const std::uint32_t nodes = rounds(200, launches_block() ? 200 : 20'000);
-  expect_each_send_once<ThreadSender>(scheduled(3, 2), nodes);
-  expect_each_send_once<ThreadSender>(scheduled(2, 1).with_lease(1ns), 60);
-  expect_each_send_once<TreeSender<perch::Scope::Warp>>(scheduled(2, 3).with_mode(KernelMode::EventDriven),
+  expect_each_send_once<ThreadSender>(with_workers(3, 2), nodes);
+  expect_each_send_once<ThreadSender>(with_workers(2, 1).with_lease(1ns), 60);
+  expect_each_send_once<TreeSender<perch::Scope::Warp>>(with_workers(2, 3).with_mode(KernelMode::EventDriven),
                                                         60);
-  expect_each_send_once<TreeSender<perch::Scope::Block>>(scheduled(2, 2), nodes / 4);
+  expect_each_send_once<TreeSender<perch::Scope::Block>>(with_workers(2, 2), nodes / 4);
+}
+
+// The wait begins before the only item that sends, and the receiver is not active.
+CASE_F(SchedulerSends, WaitIdleCoversWhatQueuedItemsWillSend, "SCH-27") {
+  const auto receiver = spawn_receiver(small_options.with_inbox_capacity(256).without_auto_activate());
+  const auto kernel = device.spawn("sender", ThreadSender{}, with_workers(1, 1));
+  const SeqAddress to = router.route<SeqMessage>(kernel, receiver);
+  kernel.call(VisitItem{{.first = rounds(50, 2000), .nodes = 1, .to = to, .kind = Visit::Late}});
+  EXPECT_TRUE(refuses(Status::Timeout, {"not idle"}, [&] { router.wait_idle({kernel, receiver}, 300ms); }));
+  receiver.activate();
+  router.wait_idle({kernel, receiver}, long_timeout);
+  EXPECT_EQ(executions(2), std::vector(2, 1U));
 }
 
 CASE_F(SchedulerSends, ReachTheHostThroughATopic, "SCH-27") {
   constexpr std::uint32_t nodes = 50;
-  const auto kernel = device.spawn("sender", ThreadSender{}, scheduled(2, 1));
+  const auto kernel = device.spawn("sender", ThreadSender{}, with_workers(2, 1));
   const perch::Topic<SeqMessage> topic(device);
   topic.add_publisher(kernel);
   const auto subscription = topic.subscribe_host(4);
@@ -131,7 +157,7 @@ CASE_F(SchedulerSends, ReachTheHostThroughATopic, "SCH-27") {
 CASE_F(SchedulerSends, AFullInboxHoldsTheItemsBackAndLosesNone, "SCH-28") {
   constexpr std::uint32_t nodes = 15;
   const auto receiver = spawn_receiver(small_options.with_inbox_capacity(4).without_auto_activate());
-  const auto kernel = device.spawn("sender", ThreadSender{}, scheduled(1, 2).with_stall_timeout(20ms));
+  const auto kernel = device.spawn("sender", ThreadSender{}, with_workers(1, 2).with_stall_timeout(20ms));
   const SeqAddress to = router.route<SeqMessage>(kernel, receiver);
   kernel.send(VisitItem{{0, nodes, to}});
   EXPECT_TRUE(
@@ -153,19 +179,28 @@ CASE_F(SchedulerSends, AFullInboxHoldsTheItemsBackAndLosesNone, "SCH-28") {
   EXPECT_EQ(receiver.terminate(perch::Stop::Now).size(), 4U);
 }
 
-// The block's link to itself fills with ordinary messages, and handling one needs credit on that link.
-CASE_F(SchedulerSends, AFullLinkToItselfIsADeadlock, "SCH-28") {
-  const auto kernel = device.spawn("sender", ThreadSender{}, scheduled(1, 1).with_inbox_capacity(4));
-  kernel.send(VisitItem{.payload = {0, 1, router.address<SeqMessage>(kernel)}, .count = 2});
+CASE_F(SchedulerSends, ItemsLeaveRoomForTheMessagesThatTheySendToTheirOwnBlock, "SCH-28") {
+  const auto kernel = device.spawn("sender", ThreadSender{}, with_workers(1, 2).with_inbox_capacity(8));
+  kernel.send(VisitItem{.payload = {0, 1, router.address<SeqMessage>(kernel)}, .count = 40});
+  kernel.wait_idle(long_timeout);
+  EXPECT_EQ(kernel.metrics().k2k_handled, 80U);
+}
+
+CASE_F(SchedulerSends, MessagesThatMultiplyOnTheirOwnLinkAreADeadlock, "SCH-28") {
+  perch::CoherentBuffer<SeqAddress> echoes(device, 1);
+  const auto kernel =
+      device.spawn("sender", ThreadSender{echoes.data()}, with_workers(1, 1).with_inbox_capacity(4));
+  echoes[0] = router.address<SeqMessage>(kernel);
+  kernel.send(SeqMessage{});
   EXPECT_TRUE(refuses(Status::Deadlock, {"'sender' -> 'sender'"}, [&] { kernel.wait_idle(long_timeout); }));
-  EXPECT_EQ(kernel.terminate(perch::Stop::Now).size(), 4U);
+  EXPECT_EQ(kernel.terminate(perch::Stop::Now).size(), 3U);
 }
 
 class JobCancellation : public SchedulerSends {
  protected:
   template <class Handler>
   void expect_stopped_jobs_to_end() {
-    const auto kernel = device.spawn("sender", Handler{}, scheduled(2, 2).with_output_queue_capacity(3));
+    const auto kernel = device.spawn("sender", Handler{}, with_workers(2, 2).with_output_queue_capacity(3));
     const Traversal endless{{.payload = {.first = 0, .nodes = 0, .kind = Visit::Endless}, .count = 5}};
     const perch::CompletionQueue queue;
     queue.add(kernel.call_async(endless), 1);

@@ -68,14 +68,14 @@ class IdleDetector {
     NodeSet waiting;
     std::vector<std::uint32_t> handled;
     for (const auto& [node, work] : receiving_) {
-      if (!node->has_settled(work)) waiting.insert(node);
+      const bool is_settled = node->has_settled(work);
+      if (!is_settled) waiting.insert(node);
+      const std::size_t first = handled.size();
       for (const LinkSetPtr& set : node->inbound()) {
         for (const Link& link : set->links) handled.push_back(std::atomic_ref(*link.handled).load());
       }
-      // A scheduled handler sends after its message has counted as handled. Its blocks mirror those sends
-      // before they report the items as finished.
-      const KernelInstance& instance = node->instance();
-      if (instance.descriptor().max_sends > 0 && !EarlierWork(instance).is_internal_work_finished())
+      const std::span own = std::span(handled).subspan(first);
+      if (node->instance().descriptor().max_sends > 0 && has_items(*node, is_settled, own))
         waiting.insert(node);
     }
 
@@ -99,6 +99,26 @@ class IdleDetector {
     return waiting;
   }
 
+  // A scheduled handler sends after its message has counted as handled, and its blocks mirror those sends
+  // before they report the items as finished. The items are marked again whenever a message that counts was
+  // handled.
+  bool has_items(const K2kNode& node, bool is_settled, std::span<const std::uint32_t> handled) {
+    std::vector<std::uint32_t> counted{is_settled ? 1U : 0U};
+    for (const LinkSetPtr& set : node.inbound()) {
+      const auto marks = marks_.find(set);
+      if (marks == marks_.end() || has_any(marks->second) || receiving_.contains(set->sender()))
+        std::ranges::copy(handled.first(set->links.size()), std::back_inserter(counted));
+      handled = handled.subspan(set->links.size());
+    }
+    auto& [marked_at, work] = items_[&node];
+    if (std::exchange(marked_at, counted) != counted) work.emplace(node.instance());
+    return work && !work->is_internal_work_finished();
+  }
+
+  static bool has_any(const Marks& marks) {
+    return std::ranges::any_of(marks, &std::optional<std::uint32_t>::has_value);
+  }
+
   static bool has_messages(const LinkSet& set, std::span<const std::uint32_t> handled) {
     for (std::size_t at = 0; at < set.links.size(); ++at) {
       if (is_behind(handled[at], std::atomic_ref(*set.links[at].sent).load())) return true;
@@ -116,13 +136,14 @@ class IdleDetector {
       if (std::optional<std::uint32_t>& mark = marks[at]; mark && !is_behind(handled[at], *mark))
         mark.reset();
     }
-    return std::ranges::any_of(marks, &std::optional<std::uint32_t>::has_value);
+    return has_any(marks);
   }
 
   std::vector<K2kNode*> group_;
   Members receiving_;
   Members finishing_;  // These have handled their messages, and may still have work items to run.
   std::map<std::weak_ptr<LinkSet>, Marks, std::owner_less<>> marks_;
+  std::map<const K2kNode*, std::pair<std::vector<std::uint32_t>, std::optional<EarlierWork>>> items_;
 };
 
 }  // namespace perch::detail

@@ -153,7 +153,10 @@ class StallMonitor {
     std::vector<StallSample>& samples = histories_[node.id()].blocks;
     samples.resize(node.blocks());
     // A scheduled block that has no credit may still get going, if a block that runs steals its items.
-    const bool can_lose_work = node.instance().options().scheduler.is_enabled() && !node.is_stalled(1);
+    const SchedulerWarpConfig& scheduler = node.instance().options().scheduler;
+    const bool can_lose_work = scheduler.is_enabled() &&
+                               scheduler.scheduler.strategy != SchedulingStrategy::Static &&
+                               !node.is_stalled(1);
     for (std::uint32_t block = 0; block < node.blocks(); ++block) {
       StallSample& stall = samples[block];
       const std::uint64_t reports = node.read(block, &wire::K2kStatus::blocked_reports);

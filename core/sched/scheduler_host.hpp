@@ -59,9 +59,13 @@ class SchedulerHost final : public Feature {
   // The sum reaches the mark only once every block has finished what it had taken then, or once a block has
   // seen the whole kernel idle after it took a later item.
   [[nodiscard]] bool has_finished(std::uint64_t mark) const override {
+    if (total(&wire::SchedulerStatus::finished) < mark) return false;
+    const wire::JoinReport report = last_report();
+    if (report.open() == 0) return true;
     // A later item may yet arrive at an earlier join.
-    return total(&wire::SchedulerStatus::finished) >= mark &&
-           (last_report().open() == 0 || !instance_.has_work());
+    if (instance_.has_work() || last_report().bits != report.bits) return false;
+    stuck_report_ = report.bits;
+    return true;
   }
 
   [[nodiscard]] std::optional<Error> failure() const override {
@@ -82,8 +86,7 @@ class SchedulerHost final : public Feature {
       raise(Status::TooManySends, describe_drop());
     }
     const wire::JoinReport report = last_report();
-    if (report.open() > 0 && !instance_.has_ended() && !instance_.has_work() &&
-        last_report().bits == report.bits) {
+    if (report.open() > 0 && report.bits == stuck_report_ && !instance_.has_ended()) {
       raise(Status::Deadlock, "kernel '", instance_.name(), "' has ", report.open(),
             " open join(s), and no item left that could arrive at them; check each join's count, or "
             "terminate to get their continuations back");
@@ -279,6 +282,8 @@ class SchedulerHost final : public Feature {
   Allocation regions_;
   Allocation statuses_;
   mutable std::atomic<bool> has_reported_drop_ = false;
+  mutable std::atomic<std::uint64_t> stuck_report_ =
+      0;  // A wait has found this JoinReport with no item left.
 };
 
 }  // namespace perch::detail

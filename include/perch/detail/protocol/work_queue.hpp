@@ -166,6 +166,7 @@ struct PostedMessage {
   std::uint64_t outcome;  // An Outcome.
   std::uint32_t bytes, type;
   std::uint32_t state;
+  std::uint32_t holds_items;  // A message waits for credit, or for a worker. The block's lock guards changes.
 };
 
 // The start of the scheduler's shared memory. One entry follows it, then the ring, and then the warp

@@ -114,7 +114,9 @@ class LinkPoller {
   // The whole warp calls this to poll once. It returns a bit for each of the warp's pollers that has a
   // message.
   [[nodiscard]] PERCH_DEVICE std::uint64_t poll() const {
-    const bool is_live = k2k_.may_have_message(rx_, position_);
+    // A scheduled kernel's workers can be sending meanwhile, so it cannot tell from its own position.
+    const bool is_live = (Scheduled<Handler> && HandlerTraits<Handler>::max_sends > 0) ||
+                         k2k_.may_have_message(rx_, position_);
     const Target target = prepare();
     bool has_arrived = is_used_ && is_live && target.poll();
     if (thread_.block_size() < layout().pair_count) [[unlikely]]

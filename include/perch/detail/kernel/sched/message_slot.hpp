@@ -6,8 +6,9 @@
 //  1. The scheduler warp writes the slot, and releases it as Posted. One worker makes it Taken by an
 //     acquiring compare-exchange. Its leader releases it as Empty after the group's barrier, and with it the
 //     outcome and the reply.
-//  2. The scheduler warp waits for that, which is safe because workers outlast it. If the block has failed or
-//     has no credit, no worker will come, so it takes the message back unless one has it already.
+//  2. The scheduler warp waits for that, which is safe because workers outlast it. If the block has failed,
+//  no
+//     worker will come, so it takes the message back unless one has it already.
 #pragma once
 
 #include <span>
@@ -22,9 +23,9 @@ class MessageSlot {
   PERCH_DEVICE explicit MessageSlot(wire::SchedulerShared& shared) : slot_(shared.message) {}
 
   // Every lane of the scheduler warp calls this, with lane 0's arguments. It returns whether the message was
-  // handled. `cannot_start` gives every lane the same answer.
+  // handled.
   [[nodiscard]] PERCH_DEVICE bool run(const LaunchContext& thread, std::uint32_t type,
-                                      std::span<const std::byte> message, const auto& cannot_start) const {
+                                      std::span<const std::byte> message, const auto& has_failed) const {
     const bool is_lane_0 = thread.lane() == 0;
     thread.sync_warp();
     if (is_lane_0) {
@@ -35,12 +36,20 @@ class MessageSlot {
       state().store(posted, std::memory_order::release);
     }
     while (thread.warp_any(is_lane_0 && state().load(std::memory_order::acquire) != empty)) {
-      if (cannot_start() && thread.warp_any(is_lane_0 && change(posted, empty))) return false;
+      if (thread.warp_any(is_lane_0 && has_failed() && change(posted, empty))) return false;
     }
     thread.sync_warp();
     return true;
   }
   [[nodiscard]] PERCH_DEVICE wire::Outcome outcome() const { return {slot_.outcome}; }
+
+  // These are for a handler that sends; see invariant 3 of send_credit.hpp.
+  [[nodiscard]] PERCH_DEVICE bool holds_items() const {
+    return BlockRef<std::uint32_t>(slot_.holds_items).load() != 0;
+  }
+  PERCH_DEVICE void hold_items(bool holds) const {
+    BlockRef<std::uint32_t>(slot_.holds_items).store(holds ? 1 : 0);
+  }
 
   // ---- The workers' side ----
 
@@ -48,6 +57,7 @@ class MessageSlot {
   // Every lane calls this.
   [[nodiscard]] PERCH_DEVICE bool take(const LaunchContext& thread) const {
     if (!thread.warp_any(thread.lane() == 0 && is_posted() && change(posted, taken))) return false;
+    if (thread.lane() == 0) hold_items(false);
     thread.sync_warp();
     return true;
   }

@@ -201,7 +201,7 @@ class SchedulerWarp {
   [[nodiscard]] PERCH_DEVICE bool take_other_from_host(wire::SchedulerState& state, wire::Header header,
                                                        const std::byte* message) {
     if (Types::is_job(header.type())) return start_job(state, message, [&] { consume_from_host(1); });
-    if (!run_message(state, header.type(), {message, header.bytes()})) return false;
+    if (!run_message(state, header.type(), {message, header.bytes()}, false)) return false;
     const wire::Outcome outcome = MessageSlot(deques_.shared()).outcome();
     const HostQueue<Handler>& queue = block_.queue;
     const std::byte* const reply = block_.shared().reply.data();
@@ -250,17 +250,19 @@ class SchedulerWarp {
   // Has the workers handle an ordinary message. Whatever that spawns is the block's work, as an item would
   // be.
   [[nodiscard]] PERCH_DEVICE bool run_message(wire::SchedulerState& state, std::uint32_t type,
-                                              std::span<const std::byte> message) {
-    const auto cannot_start = [&] {
-      return thread_.warp_any(deques_.summary().stops != 0) || credit().clamp(1, 0) == 0;
-    };
-    has_waiting_message_ = true;
-    if (cannot_start()) return false;
-    // The handler may be a long one.
-    if (sends && thread_.lane() == 0) retract_stall(block_.k2k);
+                                              std::span<const std::byte> message, bool is_from_self) const {
+    const MessageSlot slot(deques_.shared());
+    if constexpr (sends) {
+      const QueueLock queue(thread_, deques_.shared());
+      if (thread_.lane() == 0) slot.hold_items(true);
+      const bool has_credit = credit().tightest(is_from_self).items > queue.summary.running;
+      queue.unlock();
+      if (!has_credit) return false;
+      // The handler may be a long one.
+      if (thread_.lane() == 0) retract_stall(block_.k2k);
+    }
     ActiveCount<Handler>(thread_, params(), state).activate_block();
-    if (!MessageSlot(deques_.shared()).run(thread_, type, message, cannot_start)) return false;
-    has_waiting_message_ = false;
+    if (!slot.run(thread_, type, message, [&] { return deques_.summary().stops != 0; })) return false;
     count_taken(state, 1);
     return true;
   }
@@ -313,10 +315,14 @@ class SchedulerWarp {
       const bool has_item =
           has_message && thread_.lane() == leader && (!Types::is_mixed || Types::is_item(own.type()));
       taken = enqueue(state, item_at(own.type(), body_in(own)), has_item, Admit::Any);
-    } else if (take_other_from_link(state, first)) {
+    } else if (take_other_from_link(state, first, window.after(start, first_lane(ready)))) {
       taken = std::uint64_t{1} << (first_lane(ready) << layout.log2_lanes);
     }
-    if (taken == 0) return false;
+    if (taken == 0) {
+      // A message that cannot start must not keep the other links waiting.
+      if constexpr (Types::is_mixed) state.next_rx = window.after(start, first_lane(ready) + 1);
+      return false;
+    }
     const bool is_taken = (taken >> leader & 1U) != 0;
     // If space is short, the sender that was served first goes last next time.
     if (thread_.warp_any(has_message && !is_taken))
@@ -334,10 +340,12 @@ class SchedulerWarp {
   }
 
   // Starts a job, or runs an ordinary message and leaves its outcome and its reply in the RxSlot.
-  [[nodiscard]] PERCH_DEVICE bool take_other_from_link(wire::SchedulerState& state,
-                                                       RxSlotView<Handler> slot) {
+  [[nodiscard]] PERCH_DEVICE bool take_other_from_link(wire::SchedulerState& state, RxSlotView<Handler> slot,
+                                                       std::uint32_t rx) {
     if (Types::is_job(slot.type())) return start_job(state, body_in(slot), [] {});
-    if (!run_message(state, slot.type(), {body_in(slot), slot.header().header.bytes()})) return false;
+    if (!run_message(state, slot.type(), {body_in(slot), slot.header().header.bytes()},
+                     rx == wire::self_link))
+      return false;
     block_.warp().copy(block_.shared().reply.data(), slot.short_reply(),
                        HostQueue<Handler>::staged_reply_stride);
     if (thread_.lane() == 0) {
@@ -382,7 +390,8 @@ class SchedulerWarp {
     reporter.report_sends();
     if (thread_.lane() == 0)
       publish(status().run, BlockRef<std::uint64_t>(deques_.shared().items_run).load());
-    reporter.report_stall(is_running, has_work || std::exchange(has_waiting_message_, false));
+    reporter.report_stall(is_running,
+                          has_work || thread_.warp_any(MessageSlot(deques_.shared()).holds_items()));
   }
 
   // The block has no work. Once no other block has any either, it reports its senders' items as finished.
@@ -441,11 +450,9 @@ class SchedulerWarp {
   const Block<Handler>& block_;
   const LaunchContext& thread_;
   PriorityDeques<Payload> deques_;
-  std::uint64_t control_ = 0;  // As last read from the doorbell.
-  std::uint32_t backlog_ = 0;  // The messages that are known to wait in the host's ring.
-  // These two are for a handler that sends.
-  std::uint64_t reports_at_ = 0;
-  bool has_waiting_message_ = false;  // An ordinary message could not start.
+  std::uint64_t control_ = 0;     // As last read from the doorbell.
+  std::uint32_t backlog_ = 0;     // The messages that are known to wait in the host's ring.
+  std::uint64_t reports_at_ = 0;  // This is for a handler that sends.
 };
 
 }  // namespace perch::detail

@@ -7,6 +7,9 @@
 //  2. A worker starts items under the block's lock, and only if every tx endpoint has credit for all that
 //  they
 //     and the running items may send. What a running item has sent already counts twice, which is safe.
+//  3. The scheduler warp makes that check for an ordinary message, also under the lock. No item starts from
+//     then until a worker has taken a message, so items cannot take the credit first.
+//  4. The last `cost` slots of the block's link to itself are for the messages that came on that link.
 #pragma once
 
 #include "perch/detail/kernel/block.hpp"
@@ -28,14 +31,16 @@ class SendCredit {
     std::uint32_t items, tx;
   };
 
-  [[nodiscard]] PERCH_DEVICE Tightest tightest() const {
+  [[nodiscard]] PERCH_DEVICE Tightest tightest(bool is_from_self = false) const {
     constexpr std::uint32_t index_bits = 13;
     std::uint32_t key = ~0U;
     for_each_endpoint([&](wire::Endpoint& tx, std::uint32_t at) {
       // Reading the position first keeps it from being past the limit.
       const std::uint32_t position = BlockRef<std::uint32_t>(tx.position).load(std::memory_order::acquire);
       const std::uint32_t limit = BlockRef<std::uint32_t>(tx.limit).load(std::memory_order::acquire);
-      key = least(key, least(limit - position, tx.shape.capacity()) << index_bits | at);
+      const std::uint32_t free = least(limit - position, tx.shape.capacity());
+      const std::uint32_t reserved = at == wire::self_link && !is_from_self ? least(free, cost) : 0;
+      key = least(key, (free - reserved) << index_bits | at);
     });
     key = butterfly(thread_, key, [](std::uint32_t a, std::uint32_t b) { return least(a, b); });
     thread_.sync_warp();

@@ -138,7 +138,7 @@ class Worker {
       is_uncacheable |= spawned[at].entry.count > (is_same_level ? PushOffsets::longest_expanded : 0);
     }
     const bool has_waiting = (summary.nonempty & 1U << level_) != 0;
-    const bool must_leave = summary.has_stop_or_level_before(level_) || has_unqueued_work() ||
+    const bool must_leave = summary.has_stop_or_level_before(level_) || has_message() || has_named() ||
                             (HasJoins<Handler> && table().has_fault());
     const bool must_share =
         size > cached_ && size > (has_waiting ? deques_.params().cache_capacity
@@ -192,17 +192,16 @@ class Worker {
       for (std::uint32_t at = 0; at < spawned.size(); ++at) queue.push_at(0, spawned[at].entry, offsets[at]);
     }
     // The first pop ignores the end of the lease, so that even the shortest lease makes progress.
+    const bool may_start = summary.stops <= (has_started_ ? 0 : wire::QueueSummary::lease_is_over);
     const std::uint32_t most =
-        credit().clamp(scope == Scope::Thread ? thread_.warp_size() : 1, summary.running);
-    const bool may_start =
-        most > 0 && summary.stops <= (has_started_ ? 0 : wire::QueueSummary::lease_is_over);
+        may_start ? allowed(scope == Scope::Thread ? thread_.warp_size() : 1, summary) : 0;
     Taken taken;
     if constexpr (WorkTypes<Handler>::has_messages) {
       if (const MessageSlot slot(deques_.shared()); may_start && slot.take(thread_))
         taken = {{{{}, slot.type()}, 0, 1}, 1};
     }
-    if (HasJoins<Handler> && taken.count == 0 && may_start) taken = table().take_named(thread_, most);
-    if (taken.count == 0 && summary.nonempty != 0 && may_start) taken = queue.pop(batch_size(queue, most));
+    if (HasJoins<Handler> && taken.count == 0 && most > 0) taken = table().take_named(thread_, most);
+    if (taken.count == 0 && summary.nonempty != 0 && most > 0) taken = queue.pop(batch_size(queue, most));
     running_ = taken.count;
     summary.running = static_cast<std::uint16_t>(summary.running + running_);
     summary.busy = static_cast<std::uint16_t>(summary.busy + least(running_, 1U));
@@ -242,9 +241,8 @@ class Worker {
   [[nodiscard]] PERCH_DEVICE bool await_work() const {
     for (std::uint32_t polls = deques_.params().polls_before_sleep;;) {
       const wire::QueueSummary summary = deques_.summary();
-      const bool has_credit = credit().clamp(1, summary.running) > 0;
-      if (thread_.warp_any(summary.stops != 0 ||
-                           (has_credit && (summary.nonempty != 0 || has_unqueued_work()))))
+      const bool has_items = allowed(1, summary) > 0 && (summary.nonempty != 0 || has_named());
+      if (thread_.warp_any(summary.stops != 0 || has_items || has_message()))
         return !thread_.warp_any(summary.stops != 0);
       if (polls > 0)
         --polls;
@@ -253,12 +251,19 @@ class Worker {
     }
   }
 
-  // An ordinary message, or an item that names this block, goes before the queue.
-  [[nodiscard]] PERCH_DEVICE bool has_unqueued_work() const {
-    return (WorkTypes<Handler>::has_messages && MessageSlot(deques_.shared()).is_posted()) ||
-           (HasJoins<Handler> && table().has_named());
+  // Returns how many of `wanted` items the block's credit lets this warp start.
+  [[nodiscard]] PERCH_DEVICE std::uint32_t allowed(std::uint32_t wanted, wire::QueueSummary summary) const {
+    if constexpr (SendCredit<Handler>::is_needed && WorkTypes<Handler>::has_messages) {
+      if (thread_.warp_any(MessageSlot(deques_.shared()).holds_items())) return 0;
+    }
+    return SendCredit<Handler>(block_).clamp(wanted, summary.running);
   }
-  [[nodiscard]] PERCH_DEVICE SendCredit<Handler> credit() const { return SendCredit<Handler>(block_); }
+
+  // An ordinary message, or an item that names this block, goes before the queue.
+  [[nodiscard]] PERCH_DEVICE bool has_message() const {
+    return WorkTypes<Handler>::has_messages && MessageSlot(deques_.shared()).is_posted();
+  }
+  [[nodiscard]] PERCH_DEVICE bool has_named() const { return HasJoins<Handler> && table().has_named(); }
   [[nodiscard]] PERCH_DEVICE JoinTable<Payload> table() const { return JoinTable<Payload>(deques_); }
   [[nodiscard]] PERCH_DEVICE std::uint32_t worker_warps() const {
     return workers_.size() / thread_.warp_size();
