@@ -64,12 +64,10 @@ struct Invocation {
     }
     // Reserving first lets that atomic overlap the route lookup.
     const Reservation reservation{senders.once([&] { return sends.quota.reserve(); }), sends.quota.limit};
-    set_holder(to, message, to.generation);
     auto observer = Tracer<Handler>(*block).send_observer();
     const Status status = LinkWriter<Senders, is_ordered, decltype(observer)>(sends.k2k, senders, observer)
                               .send(to, message, {mode, token, reservation, sends.prepared});
     if (status != Status::Ok && senders.group().rank == 0) {
-      set_holder(to, message, sends.k2k.params().generation);
       sends.quota.refund();
       BlockRef<std::uint32_t>(sends.k2k.shared().refused).fetch_add(1);
     }
@@ -100,16 +98,6 @@ struct Invocation {
       BlockRef<std::uint64_t>((is_grid ? sends.staged_outcome : outcome)->bits)
           .store(wire::Outcome::make(wire::Outcome::Kind::Forwarded, 0).bits);
       has_passed_token = true;
-    }
-  }
-
-  // Tells the host which kernel has a ServerCall that is sent to another one.
-  template <class Message>
-  PERCH_DEVICE void set_holder([[maybe_unused]] DestinationId to, [[maybe_unused]] const Message& message,
-                               [[maybe_unused]] std::uint32_t kernel) const {
-    if constexpr (is_server_call<Message>) {
-      if (to.generation != sends.k2k.params().generation)
-        CallWriter<void>(message.responder).set_holder(kernel);
     }
   }
 

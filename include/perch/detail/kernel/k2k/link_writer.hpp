@@ -4,6 +4,7 @@
 
 #include <new>
 
+#include "perch/detail/kernel/host/call_writer.hpp"
 #include "perch/detail/kernel/k2k/credits.hpp"
 #include "perch/detail/kernel/k2k/prepared_slot.hpp"
 #include "perch/detail/meta/message_traits.hpp"
@@ -73,6 +74,7 @@ class LinkWriter {
       if (args.reservation.has_failed()) args.token = {};
     }
     if (!fits(span_bytes(message), route.tx)) return Status::MessageTooLarge;
+    set_holder(to, message);
     const wire::ReplyToken token = args.kind == SendKind::Ask ? reserve_reply(args) : args.token;
     for (;;) {
       write(k2k_.tx()[route.tx], route.type, message, token, args.awaits_long_reply());
@@ -173,6 +175,16 @@ class LinkWriter {
 
   // ---- Writing ----
 
+  // Tells the host which other kernel is about to get a ServerCall. The send can no longer be refused.
+  template <class Message>
+  PERCH_DEVICE void set_holder([[maybe_unused]] DestinationId to,
+                               [[maybe_unused]] const Message& message) const {
+    if constexpr (is_server_call<Message>) {
+      if (to.generation != k2k_.params().generation)
+        CallWriter<void>(message.responder).set_holder(to.generation);
+    }
+  }
+
   template <class Message>
   [[nodiscard]] PERCH_DEVICE bool try_prepared(DestinationId to, const Message& message,
                                                const SendArgs& args) const {
@@ -184,6 +196,7 @@ class LinkWriter {
       const bool is_allowed = args.reservation.allows_fast_path();
       // With `&&`, nvcc puts the stores behind a taken branch.
       if (!(is_routed & is_allowed)) return false;  // NOLINT(readability-implicit-bool-conversion)
+      set_holder(to, message);
       if (Ordered) fence_link(slot.is_system, std::memory_order::release);
       write_value(slot, wire::PacketHeader::make(to.type, sizeof(Message)).head(args.token), message);
       wire::Endpoint& tx = k2k_.tx()[route.tx()];
