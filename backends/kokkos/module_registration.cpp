@@ -16,11 +16,12 @@ const void* module_base_of(const void* address) {
 }  // namespace
 
 ModuleRegistration::~ModuleRegistration() {
-  // The module then stays mapped, and a kernel that was abandoned may never end.
   if (is_process_ending()) return;
-  reference::StreamTable::get().wait_for([module = module_base_of(this)](const Entry* resident) {
+  const auto is_own = [module = module_base_of(this)](const Entry* resident) {
     return resident != nullptr && module_base_of(resident) == module;
-  });
+  };
+  // A plugin can be destroyed at exit before Perch knows of that, and its handler may never return.
+  reference::StreamTable::get().wait_for(is_own, std::chrono::steady_clock::now() + std::chrono::seconds(2));
 }
 
 }  // namespace perch::detail::backend

@@ -85,9 +85,9 @@ class StreamTable {
   }
 
   // Waits for the streams for whose `resident` the predicate holds.
-  void wait_for(FunctionRef<bool(const Entry*)> is_chosen) {
+  void wait_for(FunctionRef<bool(const Entry*)> is_chosen, Worker::Deadline deadline = {}) {
     for (const auto& thread : threads()) {
-      if (is_chosen(thread->resident)) thread->worker.wait();
+      if (is_chosen(thread->resident)) thread->worker.wait(deadline);
     }
   }
 

@@ -6,6 +6,7 @@
 #include <deque>
 #include <functional>
 #include <mutex>
+#include <optional>
 #include <thread>
 #include <utility>
 
@@ -29,10 +30,13 @@ class Worker {
     return finished_ == submitted_;
   }
 
+  using Deadline = std::optional<std::chrono::steady_clock::time_point>;
+
   // Waits for the tasks submitted so far, and not for later ones.
-  void wait() {
+  void wait(Deadline deadline = {}) {
     std::unique_lock lock(mutex_);
-    has_finished_.wait(lock, [this, submitted = submitted_] { return finished_ >= submitted; });
+    const auto is_done = [this, submitted = submitted_] { return finished_ >= submitted; };
+    deadline ? void(has_finished_.wait_until(lock, *deadline, is_done)) : has_finished_.wait(lock, is_done);
   }
 
  private:

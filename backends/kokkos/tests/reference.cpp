@@ -411,23 +411,29 @@ struct SlowHandler {
   using Accepts = perch::Messages<int>;
   std::atomic<int>* steps;
 
-  void operator()(perch::Context<SlowHandler>& ctx, int /*message*/) const {
+  void operator()(perch::Context<SlowHandler>& ctx, int milliseconds) const {
     if (ctx.thread_rank() != 0) return;
     ++*steps;
-    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+    std::this_thread::sleep_for(std::chrono::milliseconds(milliseconds));
     ++*steps;
   }
 };
 
-TEST(Modules, UnloadingOneWaitsUntilNoThreadRunsItsKernels) {
+TEST(Modules, UnloadingOneWaitsForItsKernelsButNotForEver) {
   in_own_process([] {
     static std::optional<perch::detail::backend::ModuleRegistration> registration(std::in_place);
     std::atomic<int> steps = 0;
     const auto kernel = perch::Device().spawn("slow", SlowHandler{&steps}, small_options);
-    kernel.send_to(0, 0);
+    kernel.send(100);
     while (steps == 0) std::this_thread::yield();
     registration.reset();
     EXPECT_EQ(steps, 2);
+
+    kernel.send(3'600'000);
+    while (steps == 2) std::this_thread::yield();
+    registration.emplace();
+    registration.reset();
+    std::_Exit(testing::Test::HasFailure() ? 1 : 0);
   });
 }
 

@@ -20,8 +20,9 @@ void perch_kernel(const std::byte* argument) {
   Kernel::run(*reinterpret_cast<const typename Kernel::Argument*>(argument));
 }
 
-// A vendor's compiler gives each module an object like this. Its destructor waits for the module's resident
-// launches, whose threads still run the module's code after they have reported that they left.
+// A vendor's compiler gives each module an object like this. Its destructor waits up to two seconds for the
+// module's resident launches, whose threads still run the module's code after they have reported that they
+// left.
 struct ModuleRegistration {
   constexpr ModuleRegistration() = default;
   ModuleRegistration(const ModuleRegistration&) = delete;
