@@ -109,8 +109,11 @@ CASE(Frees, AreLimitedInNumber, "PRO-9") {
 CASE(Frees, AreCompletedBeforeAnAllocationFails, "PRO-10 DEV-6") {
   const perch::Device device;
   const auto bystander = spawn_bystander();
-  static_cast<void>(perch::DeviceBuffer<std::byte>(device, mebibyte));
-  EXPECT_TRUE(launches_block() || device.pending_free_bytes() >= mebibyte);
+  // A kernel that started late is time-sliced at first, and a free in one of its gaps is not deferred.
+  EXPECT_TRUE(eventually([&] {
+    static_cast<void>(perch::DeviceBuffer<std::byte>(device, mebibyte));
+    return launches_block() || device.pending_free_bytes() >= mebibyte;
+  }));
   EXPECT_TRUE(refuses(Status::OutOfMemory, {}, [&] {
     return perch::DeviceBuffer<std::byte>(device, 2 * device.info().memory_bytes);
   }));
