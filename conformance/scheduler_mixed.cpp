@@ -9,7 +9,7 @@ namespace {
 // A Branch is a binary tree with 2^height leaves. A Leaf adds its weight, times the block's factor, to its
 // job's sum.
 struct Branch {
-  enum Kind : std::uint8_t { Plain, Joined, Failing, Stuck, Endless, Wide, Shares, Borrows };
+  enum Kind : std::uint8_t { Plain, Joined, Failing, Stuck, Endless, Wide, Shares, Borrows, Greedy };
   std::uint8_t height;
   Kind kind = Plain;
 };
@@ -77,6 +77,9 @@ struct Mixed {
       ctx.spawn(BranchItem{.payload = {static_cast<std::uint8_t>(height - 1), kind}, .count = 2});
     } else if (kind == Branch::Joined) {
       ctx.arrive(item.index == 0 ? ctx.join(1, leaf) : ctx.join(1, leaf, perch::OnBlock{0}));
+    } else if (kind == Branch::Greedy) {
+      const perch::Join join = ctx.join(2, leaf);
+      for (int arrival = 0; arrival < 2; ++arrival) ctx.arrive(join);
     } else if (kind == Branch::Stuck) {
       ctx.arrive(ctx.join(2, leaf));
     } else {
@@ -290,6 +293,17 @@ CASE_F(Jobs, AFailureOrAnOpenJoinFailsOnlyItsOwnJob, "SCH-26") {
   EXPECT_TRUE(refuses(Status::Deadlock, {"2 open join(s)"}, [&] { kernel.wait_idle(long_timeout); }));
   EXPECT_EQ(kernel.terminate().size(), 2U);
   EXPECT_NO_THROW(kernel.wait_idle(long_timeout));
+}
+
+CASE_F(Jobs, ARefusalIsBlamedAndNotTheJoinThatItLeavesOpen, "SCH-26") {
+  const auto kernel = spawn_mixed(scheduled(1, 1));
+  const perch::CompletionQueue queue;
+  queue.add(kernel.call_async(Request{{{0, Branch::Greedy}}}), 1);
+  EXPECT_TRUE(refuses(Status::TooManySends, {"tag 1", "raise MaxSpawns"}, [&] {
+    return queue.next().value().value<JobTotals>();
+  }));  // NOLINT(*-unchecked-optional-access)
+  EXPECT_TRUE(refuses(Status::TooManySends, {"dropped work"}, [&] { kernel.wait_idle(long_timeout); }));
+  EXPECT_EQ(kernel.terminate().size(), 1U);
 }
 
 CASE_F(Jobs, AJoinThatAnotherItemCompletesDoesNotFailItsOpener, "SCH-26") {

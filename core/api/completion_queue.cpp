@@ -206,9 +206,11 @@ CompletionState& usable(CompletionState* queue) {
 
 std::span<const std::byte> value_of(const CompletionRecord& record, const TypeId& type) {
   if (record.progress.status != Status::Ok) {
+    const KernelInstance* const kernel = record.source.kernel.get();
     throw Error(record.progress.status,
                 concat("perch: the completion with tag ", record.tag, " has no value: its status is ",
-                       record.progress.status),
+                       record.progress.status,
+                       kernel != nullptr ? "; " + explain_status(*kernel, record.progress) : ""),
                 record.progress.handler_code);
   }
   if (const TypeId& held = *record.source.type; !is_same_type(held, type, TypeOrigin::ThisProcess)) {

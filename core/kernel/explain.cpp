@@ -67,7 +67,8 @@ std::string explain(const KernelInstance& instance, Progress why, BatchDesc refu
       return "the job has no item left, and a join that it opened is still open; check each join's count";
     case Status::TooManySends:
       if (instance.descriptor().has_jobs)
-        return "an item of the job ignored a refused spawn; raise MaxSpawns, or check the status";
+        return "an item of the job made more than MaxSpawns calls of spawn, join and arrive, and ignored the "
+               "refusal; raise MaxSpawns";
       return concat(cannot_forward, "its send got TooManySends; raise its MaxSends");
     case Status::InvalidState:
       return "its handler forwarded a send, whose reply must go to the output queue; use call or call_async";
@@ -94,8 +95,12 @@ std::string explain(const KernelInstance& instance, Progress why, BatchDesc refu
 
 }  // namespace
 
+std::string explain_status(const KernelInstance& instance, Progress why, BatchDesc refused) {
+  return concat("kernel '", instance.name(), "': ", explain(instance, why, refused));
+}
+
 void throw_status(const KernelInstance& instance, Progress why, BatchDesc refused) {
-  std::string message = concat("perch: kernel '", instance.name(), "': ", explain(instance, why, refused));
+  std::string message = "perch: " + explain_status(instance, why, refused);
   if (refused.count > 1)
     message += concat(" (the first ", why.count, " of ", refused.count, " messages were queued)");
   throw Error(why.status, message, why.handler_code);

@@ -72,7 +72,8 @@ void require_cancellable(const KernelInstance& instance, const Ticket& ticket) {
   if (ticket.pool != nullptr) return;
   raise(Status::InvalidState, "kernel '", instance.name(), "': a call of ",
         instance.descriptor().type_ids[ticket.type].message->name,
-        " cannot be cancelled; have the handler accept it as a perch::ServerCall");
+        " cannot be cancelled; have the handler accept it as a perch::ServerCall",
+        instance.descriptor().entry_bytes > 0 ? ", or start the work as a perch::JobCall" : "");
 }
 
 // A block does not ask whether the doorbell's packet was cancelled, so that is withdrawn first.

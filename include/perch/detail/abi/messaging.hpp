@@ -101,7 +101,10 @@ constexpr bool goes_on_after(const Ticket& ticket, Status status) {
   return is_pending(status) || (ticket.is_stream && status == Status::Ok);
 }
 
-// Throws the Error for a status, with a message that names the kernel and its limits.
+// Returns a message for a status, which names the kernel and its limits. The second throws an Error with
+// that.
+[[nodiscard]] std::string explain_status(const KernelInstance& instance, Progress why,
+                                         BatchDesc refused = {});
 [[noreturn]] void throw_status(const KernelInstance& instance, Progress why, BatchDesc refused = {});
 // Throws for a handle that is empty or was moved from.
 [[noreturn]] void throw_empty(std::string_view what);

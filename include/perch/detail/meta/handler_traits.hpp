@@ -113,6 +113,8 @@ struct [[gnu::visibility("hidden")]] HandlerTraits<Handler, Messages<Types...>> 
                 "perch: a handler is copied to the device, so it must be trivially copyable");
   static_assert(alignof(Handler) <= wire::max_alignment, "perch: a handler is aligned to at most 16 bytes");
   static_assert((!is_writable_span<Types> && ...), "perch: accept a span as std::span<const T>");
+  static_assert(((!is_job_request<Types> || Handles<Handler, Types>) && ...),
+                "perch: a handler accepts a perch::JobCall, and the host calls that with a JobRequest");
   static_assert((Handles<Handler, Types> && ...),
                 "perch: each accepted type needs an operator()(perch::Context<Handler>&, const Type&), which "
                 "must be const at thread and warp scope");
@@ -231,6 +233,9 @@ KernelDescriptor descriptor_of() {
                     "perch: WorkOrder::LowestKeyFirst needs a static key_of(const Payload&) for each item "
                     "type, and all return the same type of number");
     }
+    static_assert(!HasTraits<Handler> || TraitsOf<Handler>::has(WorkOrder{}) ||
+                      std::is_void_v<typename KeyOf<Handler>::type>,
+                  "perch: key_of has no effect without perch::WorkOrder::LowestKeyFirst in PERCH_TRAITS");
     descriptor.max_spawns = max_spawns_of<Handler>();
     descriptor.tracks_spawn_status = HasTraits<Handler>;
   }

@@ -53,6 +53,11 @@ inline constexpr bool is_job_type = false;
 template <class Payload, class Result>
 inline constexpr bool is_job_type<JobCall<Payload, Result>> = true;
 
+template <class Message>
+inline constexpr bool is_job_request = false;
+template <class Payload, class Result>
+inline constexpr bool is_job_request<JobRequest<Payload, Result>> = true;
+
 // Finds the JobCall among some types, and its result. Both are void if there is none.
 template <class... Types>
 struct JobAmong {

@@ -85,9 +85,10 @@ class JobRef {
   PERCH_DEVICE void finish_item(std::uint64_t spawned) const {
     if (spawned > 0) return add_items(spawned - 1);
     if (id_ == 0 || AtomicRef(record_->pending).fetch_sub(1, std::memory_order::acq_rel) != 1) return;
-    const bool is_stuck = wire::Versioned{open_joins().load()}.value() > 0;
-    const wire::Outcome outcome{
-        greatest(record_->outcome, is_stuck ? wire::Outcome::refusal(Status::InvalidArgument).bits : 0)};
+    // A failure, such as a refused spawn, is often why a join is still open, so it goes first.
+    wire::Outcome outcome{record_->outcome};
+    if (!outcome.failed() && wire::Versioned{open_joins().load()}.value() > 0)
+      outcome = wire::Outcome::refusal(Status::InvalidArgument);
     const CallWriter<Result> call(record_->call);
     static_cast<void>(outcome.failed() ? call.end(outcome) : call.complete(*result()));
     close();
