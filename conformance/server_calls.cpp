@@ -52,6 +52,8 @@ TYPED_CASE(ServerCallScopes, RepliesAreDeferredStreamedAndCancelled, "SRV-1 SRV-
   }
   EXPECT_EQ(stream.receive(), std::nullopt);
   EXPECT_FALSE(stream.valid());
+  EXPECT_NO_THROW(stream.cancel());
+  EXPECT_TRUE(refuses(Status::InvalidState, {"ReplyStream"}, [&] { return stream.try_receive(); }));
   EXPECT_EQ(kernel.call(Act{Do::Emit, 4, 9}), Status::InvalidState);
 
   // A lone message is also in the doorbell, where the block would find it without asking about it.

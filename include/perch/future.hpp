@@ -79,8 +79,9 @@ class Future {
 
   /// Ends the call with `Status::Cancelled`, unless a handler has ended it first. `get` tells which. It does
   /// not wait for the kernel, and a handler that has not started never runs. Throws `Status::InvalidState`
-  /// unless the handler accepts the message as a ServerCall.
+  /// unless the handler accepts the message as a ServerCall. It does nothing once the result has been taken.
   void cancel() {
+    if (instance_ && !valid_) return detail::require_cancellable(*instance_, ticket_);
     detail::require_cancellable(instance(), ticket_);
     detail::cancel_call(instance(), ticket_);
   }
@@ -102,7 +103,10 @@ class Future {
   }
 
   [[nodiscard]] detail::KernelInstance& instance() const {
-    if (!valid_) detail::throw_empty("this Future has no call: its reply was taken, or it was moved from");
+    if (!valid_)
+      detail::throw_empty(ticket_.is_stream
+                              ? "this ReplyStream has no call: its end was received, or it was moved from"
+                              : "this Future has no call: its reply was taken, or it was moved from");
     return *instance_;
   }
 
@@ -111,6 +115,7 @@ class Future {
   void hand_over(const Take& take) {
     static_cast<void>(instance());
     take(instance_, ticket_);
+    instance_.reset();
     valid_ = false;
   }
 

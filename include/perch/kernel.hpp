@@ -120,9 +120,9 @@ class Kernel : public Port<Handler> {
     return detail::work_metrics_of(this->instance());
   }
   /// A traced kernel's percentiles. They come from `Device::trace`, and cost as much as that does.
-  [[nodiscard]] TraceMetrics trace_metrics() const
-    requires detail::Traced<Handler>
-  {
+  [[nodiscard]] TraceMetrics trace_metrics() const {
+    static_assert(detail::Traced<Handler>,
+                  "perch: trace_metrics needs perch::Tracing::On in the handler's PERCH_TRAITS");
     return detail::trace_metrics_of(this->instance());
   }
   /// The name that was given to `Device::spawn`. A Router or a Topic finds the kernel by it.

@@ -238,6 +238,14 @@ class Port {
   }
   ///@}
 
+  /// @cond
+  template <class Message, class Rep, class Period>
+  void call_async(const Message& /*message*/, std::chrono::duration<Rep, Period> /*length*/) const {
+    static_assert(sizeof(Message) == 0,
+                  "perch: a deadline is a time, such as std::chrono::steady_clock::now() + 5ms");
+  }
+  /// @endcond
+
  private:
   friend class Kernel<Handler>;
   friend struct detail::K2kHandle;

@@ -204,6 +204,14 @@ class Context : public detail::ContextBase<Handler> {
     return invocation_.send(name_of(to), message, {});
   }
 
+  /// Passes a call on. If the status is not `Ok`, this handler still has the call, and must end it.
+  template <class Message, class Reply>
+    requires(!is_scheduled)
+  [[nodiscard]] PERCH_DEVICE Status send(Address<ServerCall<Message, Reply>> to,
+                                         const std::type_identity_t<ServerCall<Message, Reply>>& call) {
+    return invocation_.send(name_of(to), call, {});
+  }
+
   /// Sends a span, which every lane of the warp passes and helps to copy. It counts as one send.
   template <class T, class Reply>
     requires(!is_scheduled)
