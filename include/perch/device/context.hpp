@@ -291,7 +291,6 @@ class Context : public detail::ContextBase<Handler> {
 
   /// Passes a call on. If the status is not `Ok`, this handler still has the call, and must end it.
   template <class Message, class Reply>
-    requires(!is_scheduled)
   [[nodiscard]] PERCH_DEVICE Status send(Address<ServerCall<Message, Reply>> to,
                                          const std::type_identity_t<ServerCall<Message, Reply>>& call) {
     return invocation_.send(name_of(to), call, {});
