@@ -56,20 +56,29 @@ TYPED_CASE(ServerCallScopes, RepliesAreDeferredStreamedAndCancelled, "SRV-1 SRV-
   EXPECT_TRUE(refuses(Status::InvalidState, {"ReplyStream"}, [&] { return stream.try_receive(); }));
   EXPECT_EQ(kernel.call(Act{Do::Emit, 4, 9}), Status::InvalidState);
 
-  // A lone message is also in the doorbell, where the block would find it without asking about it.
   kernel.deactivate();
   perch::Future<Quad> cancelled = kernel.call_async(Inquiry{5, Plan::Complete});
   cancelled.cancel();
   EXPECT_TRUE(refuses(Status::Cancelled, {"'holder'", "cancelled"}, [&] { return cancelled.get(); }));
   kernel.activate();
   kernel.wait_idle();
-  kernel.deactivate();
-  static_cast<void>(kernel.call_async(Subscribe{6}));
+  EXPECT_FALSE(calls.has_run(5));
+  EXPECT_TRUE(calls.has_run(4));
+}
+
+// A lone message is also in the doorbell, where a block that has time left finds it without asking about it.
+CASE(ServerCalls, ALoneCallThatIsCancelledOrDroppedNeverRuns, "SRV-5 SRV-4") {
+  HeldCalls calls(2);
+  const auto kernel = calls.spawn<SerialHolder>(small_options.with_lease(100ms).without_auto_activate());
+  kernel.call_async(Inquiry{0}).cancel();
   kernel.activate();
   kernel.wait_idle();
-  EXPECT_FALSE(calls.has_run(5));
-  EXPECT_FALSE(calls.has_run(6));
-  EXPECT_TRUE(calls.has_run(4));
+  kernel.deactivate();
+  static_cast<void>(kernel.call_async(Subscribe{1}));
+  kernel.activate();
+  kernel.wait_idle();
+  EXPECT_FALSE(calls.has_run(0));
+  EXPECT_FALSE(calls.has_run(1));
 }
 
 CASE(ServerCalls, AHandlerLearnsThatItsCallerHasGone, "SRV-4 SRV-5") {
