@@ -6,13 +6,13 @@ namespace conformance {
 namespace {
 
 // Node n has the children 2n + 1 and 2n + 2, as far as those are below `nodes`.
-struct Visit {
+struct TreeNodes {
   std::uint32_t first, nodes;
   SeqAddress to{};
   enum Kind : std::uint8_t { Plain, OneSendTooMany, Endless, Late } kind = Plain;
 };
-using VisitItem = perch::WorkItem<Visit>;
-using Traversal = perch::JobRequest<Visit, std::uint32_t>;
+using NodeItem = perch::WorkItem<TreeNodes>;
+using Traversal = perch::JobRequest<TreeNodes, std::uint32_t>;
 // An ordinary message, for which the handler sends one of its own and replies with that status.
 struct Announce {
   SeqAddress to;
@@ -25,22 +25,22 @@ struct Doubled {
 // Each node sends 2n and 2n + 1, from the first and the last thread of its group, and counts in its job.
 template <perch::Scope Who>
 struct TreeSender {
-  using Accepts = perch::Messages<VisitItem, perch::JobCall<Visit, std::uint32_t>, Announce,
+  using Accepts = perch::Messages<NodeItem, perch::JobCall<TreeNodes, std::uint32_t>, Announce,
                                   perch::ServerCall<Doubled, std::uint32_t>, SeqMessage>;
   PERCH_TRAITS(Who, perch::MaxSpawns{1}, perch::MaxSends{2});
   using Context = perch::Context<TreeSender>;
   const SeqAddress* echoes = nullptr;
 
-  PERCH_DEVICE void operator()(Context& ctx, const VisitItem& item) const {
+  PERCH_DEVICE void operator()(Context& ctx, const NodeItem& item) const {
     const auto [first, nodes, to, kind] = item.payload;
     const std::uint32_t node = first + item.index;
-    if (kind == Visit::Endless) {
+    if (kind == TreeNodes::Endless) {
       if (ctx.is_leader()) ctx.spawn(item);
       return;
     }
     // This counts `first` down to the root.
-    if (kind == Visit::Late) {
-      if (ctx.is_leader()) ctx.spawn(VisitItem{{first - 1, nodes, to, first > 1 ? kind : Visit::Plain}});
+    if (kind == TreeNodes::Late) {
+      if (ctx.is_leader()) ctx.spawn(NodeItem{{first - 1, nodes, to, first > 1 ? kind : TreeNodes::Plain}});
       return;
     }
     for (const std::uint32_t half : {0U, 1U}) {
@@ -49,11 +49,11 @@ struct TreeSender {
     }
     ctx.sync();
     if (!ctx.is_leader()) return;
-    if (kind == Visit::OneSendTooMany) ctx.fail(static_cast<std::uint32_t>(ctx.send(to, {})));
+    if (kind == TreeNodes::OneSendTooMany) ctx.fail(static_cast<std::uint32_t>(ctx.send(to, {})));
     if (std::uint32_t* const count = ctx.job_result()) perch::AtomicRef(*count).fetch_add(1);
     const std::uint32_t child = 2 * node + 1;
     if (child < nodes)
-      ctx.spawn(VisitItem{.payload = {child, nodes, to}, .count = child + 1 < nodes ? 2U : 1U});
+      ctx.spawn(NodeItem{.payload = {child, nodes, to}, .count = child + 1 < nodes ? 2U : 1U});
   }
 
   PERCH_DEVICE Status operator()(Context& ctx, Announce announce) const {
@@ -104,14 +104,15 @@ class SchedulerSends : public SchedulerFixture {
     const auto receiver = spawn_receiver(small_options.with_inbox_capacity(4).with_mode(options.mode));
     const auto kernel = device.spawn("sender", Handler{}, options);
     const SeqAddress to = router.route<SeqMessage>(kernel, receiver);
-    kernel.send(VisitItem{{0, nodes, to}});
+    kernel.send(NodeItem{{0, nodes, to}});
     EXPECT_EQ(kernel.call(Announce{to, 2 * nodes}), Status::Ok);
     router.wait_idle({kernel, receiver}, long_timeout);
     EXPECT_EQ(executions(2 * nodes + 1), std::vector(2 * nodes + 1, 1U)) << options;
     EXPECT_EQ(kernel.metrics().failed, 0U);
 
-    EXPECT_EQ(kernel.call_for(Traversal{{{0, 1, to, Visit::OneSendTooMany}}}, long_timeout).handler_code(),
-              static_cast<std::uint32_t>(Status::TooManySends));
+    EXPECT_EQ(
+        kernel.call_for(Traversal{{{0, 1, to, TreeNodes::OneSendTooMany}}}, long_timeout).handler_code(),
+        static_cast<std::uint32_t>(Status::TooManySends));
     EXPECT_EQ(kernel.call(Announce{{}, 0}), Status::NoRoute);
     kernel.wait_idle(long_timeout);
     EXPECT_EQ(kernel.metrics().k2k_refused, 2U);
@@ -134,7 +135,7 @@ CASE_F(SchedulerSends, WaitIdleCoversWhatQueuedItemsWillSend, "SCH-27") {
   const auto receiver = spawn_receiver(small_options.with_inbox_capacity(256).without_auto_activate());
   const auto kernel = device.spawn("sender", ThreadSender{}, with_workers(1, 1));
   const SeqAddress to = router.route<SeqMessage>(kernel, receiver);
-  kernel.call(VisitItem{{.first = rounds(50, 2000), .nodes = 1, .to = to, .kind = Visit::Late}});
+  kernel.call(NodeItem{{.first = rounds(50, 2000), .nodes = 1, .to = to, .kind = TreeNodes::Late}});
   EXPECT_TRUE(refuses(Status::Timeout, {"not idle"}, [&] { router.wait_idle({kernel, receiver}, 300ms); }));
   receiver.activate();
   router.wait_idle({kernel, receiver}, long_timeout);
@@ -159,7 +160,7 @@ CASE_F(SchedulerSends, AFullInboxHoldsTheItemsBackAndLosesNone, "SCH-28") {
   const auto receiver = spawn_receiver(small_options.with_inbox_capacity(4).without_auto_activate());
   const auto kernel = device.spawn("sender", ThreadSender{}, with_workers(1, 2).with_stall_timeout(20ms));
   const SeqAddress to = router.route<SeqMessage>(kernel, receiver);
-  kernel.send(VisitItem{{0, nodes, to}});
+  kernel.send(NodeItem{{0, nodes, to}});
   EXPECT_TRUE(
       refuses(Status::Blocked, {"'sender' waits for room in 'receiver'"}, [&] { kernel.wait_idle(); }));
   EXPECT_EQ(total(kernel, &WorkMetrics::run), 2U);
@@ -174,14 +175,14 @@ CASE_F(SchedulerSends, AFullInboxHoldsTheItemsBackAndLosesNone, "SCH-28") {
   EXPECT_EQ(executions(2 * nodes + 1), std::vector(2 * nodes + 1, 1U));
 
   receiver.deactivate();
-  kernel.send(VisitItem{{0, nodes, to}});
+  kernel.send(NodeItem{{0, nodes, to}});
   EXPECT_EQ(kernel.terminate(perch::Stop::AfterQueued, long_timeout).size(), 3U);
   EXPECT_EQ(receiver.terminate(perch::Stop::Now).size(), 4U);
 }
 
 CASE_F(SchedulerSends, ItemsLeaveRoomForTheMessagesThatTheySendToTheirOwnBlock, "SCH-28") {
   const auto kernel = device.spawn("sender", ThreadSender{}, with_workers(1, 2).with_inbox_capacity(8));
-  kernel.send(VisitItem{.payload = {0, 1, router.address<SeqMessage>(kernel)}, .count = 40});
+  kernel.send(NodeItem{.payload = {0, 1, router.address<SeqMessage>(kernel)}, .count = 40});
   kernel.wait_idle(long_timeout);
   EXPECT_EQ(kernel.metrics().k2k_handled, 80U);
 }
@@ -201,7 +202,7 @@ class JobCancellation : public SchedulerSends {
   template <class Handler>
   void expect_stopped_jobs_to_end() {
     const auto kernel = device.spawn("sender", Handler{}, with_workers(2, 2).with_output_queue_capacity(3));
-    const Traversal endless{{.payload = {.first = 0, .nodes = 0, .kind = Visit::Endless}, .count = 5}};
+    const Traversal endless{{.payload = {.first = 0, .nodes = 0, .kind = TreeNodes::Endless}, .count = 5}};
     const perch::CompletionQueue queue;
     queue.add(kernel.call_async(endless), 1);
     EXPECT_TRUE(eventually([&] { return kernel.metrics().handled == 1; }));
