@@ -25,9 +25,14 @@ std::optional<wire::TraceRecord> read_record(wire::TraceSlot& slot, std::uint32_
 
 void ClockHistory::add(const ClockSample& sample) {
   constexpr std::size_t max_samples = 64;
-  // Between readings that are close together, their own errors would exceed the drift.
   constexpr std::chrono::milliseconds min_interval{100};
   if (!samples_.empty() && sample.ticks <= samples_.back().ticks) return;
+  // If the errors of two readings could stretch the time between them by 1%, only the better one is kept.
+  while (!samples_.empty() &&
+         100 * (sample.error + samples_.back().error) > sample.time - samples_.back().time) {
+    if (sample.error >= samples_.back().error) return;
+    samples_.pop_back();
+  }
   if (samples_.size() > 1 && samples_.back().time - samples_[samples_.size() - 2].time < min_interval)
     samples_.pop_back();
   if (samples_.size() == max_samples) samples_.erase(samples_.begin() + 1);

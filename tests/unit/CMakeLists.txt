@@ -2,6 +2,7 @@
 add_executable(perch-test-internals)
 perch_kernel_sources(perch-test-internals spawn.cpp termination.cpp)
 target_sources(perch-test-internals PRIVATE
+  clock_history.cpp
   k2k_diagnosis.cpp
   k2k_message_types.cpp
   k2k_table_builder.cpp
