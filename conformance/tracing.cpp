@@ -67,7 +67,7 @@ TYPED_CASE(TracedScopes, RecordEachMessageFromTheHost, "OBS-4 OBS-8") {
       device.spawn("traced", TypeParam{}, small_options.with_grid_size(2).without_auto_activate());
   const perch::Port<TypeParam> port = kernel.block(is_grid ? 0 : 1);
   const perch::Trace::Time before = std::chrono::steady_clock::now();
-  port.send_batch(std::array{Linger{0}, Linger{0}, Linger{0}});
+  port.send_batch(std::array<Linger, 3>{});
   const perch::Trace::Time after = std::chrono::steady_clock::now();
   std::this_thread::sleep_for(20ms);
   kernel.activate();
