@@ -27,8 +27,8 @@ struct Frontiers {
   // A thread relaxes one street. This returns whether the frontier had any vertex.
   [[nodiscard]] __device__ bool relax(std::uint32_t level) const {
     const std::uint32_t rank = blockIdx.x * blockDim.x + threadIdx.x;
-    const uint2* const from = entries + level % 2 * capacity;
-    uint2* const to = entries + (level + 1) % 2 * capacity;
+    const uint2* const from = entries + std::size_t{level % 2} * capacity;
+    uint2* const to = entries + std::size_t{(level + 1) % 2} * capacity;
     // The first entry is fetched along with the size.
     uint2 entry = __ldcg(&from[rank / sssp::directions]);
     const std::uint32_t width = __ldcg(&sizes[level % 3]) * sssp::directions;

@@ -19,7 +19,7 @@ namespace perch::detail::wire {
 
 inline constexpr std::uint32_t jobs_per_block = 64;
 
-struct alignas(128) JobRecord {
+struct alignas(128) JobRecord {  // NOLINT(cppcoreguidelines-pro-type-member-init): it is never constructed.
   alignas(max_alignment) std::array<std::byte, reply_buffer_bytes> result;
   std::uint64_t pending;
   std::uint64_t outcome;  // The greatest Outcome of its items.

@@ -43,11 +43,8 @@ class SchedulerWarp {
       if constexpr (HasJoins<Handler>) has_moved |= collect_named(state);
       const std::uint64_t now = clock();
       if (now >= reads_doorbell_at) {
-        const DoorbellState doorbell = block_.queue.read_doorbell(thread_);
-        control_ = doorbell.control;
-        backlog_ = static_cast<std::uint32_t>(doorbell.tail - block_.checkpoint().next);
+        read_from_host();
         reads_doorbell_at = now + (state.is_active ? busy_intervals : 1) * params().publish_ticks;
-        if constexpr (Types::has_jobs) JobOf<Handler>::note_stops(thread_, params());
       }
       if (!lease().is_halted(control_) && take_in(state)) {
         has_moved = true;
@@ -56,18 +53,13 @@ class SchedulerWarp {
 
       const wire::QueueSummary summary = uniform(thread_, deques_.summary());
       const bool has_work = !summary.is_idle() || has_unqueued_work();
-      if constexpr (sends) report_progress(now, has_moved || summary.running > 0, has_work);
-      if (has_moved || has_work) {
-        // A block that waits for credit is idle as far as its lease goes, so that its receivers get to run.
-        if (has_moved || summary.running > 0 || most_running > 0) busy_at = now;
-      } else {
-        if (thread_.lane() == 0) counters().idle_ticks += now - counters().polled_at;
-        // Joins leave short gaps between a block's items. A report in each would keep this warp from the
-        // next.
-        if (!HasJoins<Handler> || now - busy_at >= params().publish_ticks ||
-            lease().must_exit({control_, now, busy_at, true, true}))
-          report_idle(state);
-      }
+      const bool is_running = has_moved || summary.running > 0;
+      if constexpr (sends) report_progress(now, is_running, has_work);
+      // A block that waits for credit is idle as far as its lease goes, so that its receivers get to run.
+      if (is_running || (has_work && most_running > 0))
+        busy_at = now;
+      else if (!has_work)
+        note_idle(state, now, busy_at);
       if (thread_.lane() == 0) counters().polled_at = now;
       // The workers always start what they first find, so this warp need not wait for progress.
       if (summary.stops != 0 || lease().must_exit({control_, now, busy_at, true, true})) break;
@@ -148,6 +140,13 @@ class SchedulerWarp {
     while (until > now && thread_.lane() == 0 && thread_.ticks() < until && !has_news())
       backend::sleep(params().sleep_ns);
     thread_.sync_warp();
+  }
+
+  PERCH_DEVICE void read_from_host() {
+    const DoorbellState doorbell = block_.queue.read_doorbell(thread_);
+    control_ = doorbell.control;
+    backlog_ = static_cast<std::uint32_t>(doorbell.tail - block_.checkpoint().next);
+    if constexpr (Types::has_jobs) JobOf<Handler>::note_stops(thread_, params());
   }
 
   // ---- Intake. Each of these returns whether it took any item. ----
@@ -392,6 +391,14 @@ class SchedulerWarp {
       publish(status().run, BlockRef<std::uint64_t>(deques_.shared().items_run).load());
     reporter.report_stall(is_running,
                           has_work || thread_.warp_any(MessageSlot(deques_.shared()).holds_items()));
+  }
+
+  // Joins leave short gaps between a block's items. A report in each would keep this warp from the next.
+  PERCH_DEVICE void note_idle(wire::SchedulerState& state, std::uint64_t now, std::uint64_t busy_at) const {
+    if (thread_.lane() == 0) counters().idle_ticks += now - counters().polled_at;
+    if (!HasJoins<Handler> || now - busy_at >= params().publish_ticks ||
+        lease().must_exit({control_, now, busy_at, true, true}))
+      report_idle(state);
   }
 
   // The block has no work. Once no other block has any either, it reports its senders' items as finished.
