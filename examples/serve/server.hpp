@@ -20,8 +20,8 @@ struct Load {
 
 struct Record {
   struct Received {
-    std::uint32_t token;
-    std::uint32_t version;
+    std::uint32_t token = 0;
+    std::uint32_t version = 0;
     std::chrono::steady_clock::time_point at;
   };
 
