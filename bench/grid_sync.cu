@@ -16,8 +16,6 @@ using namespace std::chrono_literals;
 constexpr unsigned threads = 256;
 constexpr std::uint32_t timed_barriers = 10'000;
 constexpr std::uint32_t checked_laps = 8;
-// Latency depends on which slice of L2 holds the barrier's word, so both sides rotate among several streams.
-constexpr std::size_t locations = 9;
 
 // The timed barriers have no work between them. Afterwards the blocks pass words around a ring, so a barrier
 // that let one block run ahead would show.
@@ -55,7 +53,7 @@ bench::Figures grid_sync() {
   const raw::Mapped<std::uint32_t> results = raw::make_mapped<std::uint32_t>(blocks);
   std::vector<perch::Stream> streams;
   std::vector<raw::Stream> raw_streams;
-  while (streams.size() < locations) {
+  while (streams.size() < bench::locations) {
     streams.emplace_back(device);
     raw_streams.push_back(raw::make_stream());
   }
@@ -71,14 +69,14 @@ bench::Figures grid_sync() {
       bench::require(results[block] == (block + checked_laps) % blocks, "a block passed a barrier early");
   };
   const auto perch = [&](bench::Samples& samples) {
-    perch::Stream& stream = streams[samples.size() % locations];
+    perch::Stream& stream = streams[samples.size() % bench::locations];
     time(samples, [&] {
       stream.launch_cooperative({blocks, threads}, body);
       stream.synchronize();
     });
   };
   const auto baseline = [&](bench::Samples& samples) {
-    const raw::Stream& raw_stream = raw_streams[samples.size() % locations];
+    const raw::Stream& raw_stream = raw_streams[samples.size() % bench::locations];
     time(samples, [&] {
       void* argument = &body;
       raw::check(cudaLaunchCooperativeKernel(barriers, blocks, threads, &argument, 0, raw_stream.get()));

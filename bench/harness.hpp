@@ -19,6 +19,10 @@ namespace bench {
 using Clock = std::chrono::steady_clock;
 using Samples = std::vector<double>;
 
+// Latency depends on which slice of L2 holds a word, so both sides of such a row rotate among this many
+// words. A grid barrier's word belongs to its stream.
+inline constexpr std::size_t locations = 9;
+
 inline double microseconds(Clock::duration length) {
   return std::chrono::duration<double, std::micro>(length).count();
 }

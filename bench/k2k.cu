@@ -23,8 +23,6 @@ using perch::Ordering;
 using DeviceWord = cuda::atomic_ref<std::uint32_t, cuda::thread_scope_device>;
 
 constexpr std::uint32_t hops = 40'000;
-// Latency depends on which slice of L2 holds a word, so both sides rotate among several locations.
-constexpr std::size_t locations = 9;
 
 template <class Run>
 void time_hops(bench::Samples& samples, const Run& run) {
@@ -78,7 +76,7 @@ template <class Part>
 struct ChannelPingPong {
   static constexpr std::uint32_t parts = sizeof(Message64) / sizeof(Part);  // NOLINT(bugprone-sizeof-*)
   static constexpr std::uint32_t spacing = 8 * parts;
-  using Parts = perch::Channel<Part, spacing * locations>;
+  using Parts = perch::Channel<Part, spacing * bench::locations>;
   PERCH_TRAITS(perch::Channels<Parts>{}, perch::MaxBlockSize{256});
   std::uint32_t location;
   Part* message;
@@ -157,7 +155,7 @@ void zero(perch::DeviceBuffer<std::uint32_t>& words, const raw::Stream& stream) 
 class WordThroughL2 {
  public:
   void operator()(bench::Samples& samples) {
-    std::uint32_t* const first = words_.data() + samples.size() % locations * 2 * spacing;
+    std::uint32_t* const first = words_.data() + samples.size() % bench::locations * 2 * spacing;
     zero(words_, streams_[0]);
     time_hops(samples, [&] {
       ping_pong_through_l2<<<1, 1, 0, streams_[0].get()>>>(first, first + spacing, 0);
@@ -171,7 +169,7 @@ class WordThroughL2 {
  private:
   static constexpr std::size_t spacing = 16'640;
 
-  perch::DeviceBuffer<std::uint32_t> words_{perch::Device(), 2 * locations * spacing};
+  perch::DeviceBuffer<std::uint32_t> words_{perch::Device(), 2 * bench::locations * spacing};
   std::array<raw::Stream, 2> streams_{raw::make_stream(), raw::make_stream()};
 };
 
@@ -184,7 +182,7 @@ bench::Figures hop() {
   const perch::Device device;
   std::vector<perch::Kernel<Handler>> kernels;
   const auto name = [](std::size_t index) { return "ping-pong " + std::to_string(index); };
-  for (std::size_t index = 0; index < 2 * locations; ++index)
+  for (std::size_t index = 0; index < 2 * bench::locations; ++index)
     kernels.push_back(device.spawn(name(index), Handler{}, perch::LaunchOptions{}.with_k2k(true)));
   for (std::size_t index = 0; index < kernels.size(); ++index) {
     kernels[index].call(perch::Router(device).route<Message, Message>(name(index), name(index ^ 1U)));
@@ -193,7 +191,7 @@ bench::Figures hop() {
   WordThroughL2 baseline;
 
   const auto perch = [&](bench::Samples& samples) {
-    const std::size_t first = samples.size() % locations * 2;
+    const std::size_t first = samples.size() % bench::locations * 2;
     const bench::ScopedActivation first_kernel(kernels[first]);
     const bench::ScopedActivation receiver(kernels[first + 1]);
     time_ping_pong(kernels[first], samples);
@@ -213,7 +211,7 @@ bench::Figures channel_hop() {
     auto expected = message_from<Message64>(0);
     std::memcpy(message.data(), &expected, sizeof expected);
     for (std::size_t word = 0; word < expected.size(); word += Words) expected[word] += hops;
-    const ChannelPingPong<Part> kernel{static_cast<std::uint32_t>(samples.size() % locations),
+    const ChannelPingPong<Part> kernel{static_cast<std::uint32_t>(samples.size() % bench::locations),
                                        message.data()};
     time_hops(samples, [&] {
       stream.launch_cooperative({2, 256}, kernel);

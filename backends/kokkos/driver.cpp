@@ -186,7 +186,7 @@ std::byte* allocate(int /*device*/, MemoryKind kind, std::size_t bytes) {
 
 void release(int /*device*/, MemoryKind /*kind*/, std::byte* memory) noexcept {
   const reference::ReportedCall waiting({BlockingCall::Kind::Waits});
-  StreamTable::get().wait_for_all();
+  StreamTable::get().wait_for([](const Entry* /*resident*/) { return true; });
   host_space::release(memory);
 }
 

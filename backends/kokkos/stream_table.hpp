@@ -80,10 +80,6 @@ class StreamTable {
     return std::ranges::all_of(threads(), [](const auto& thread) { return thread->worker.is_idle(); });
   }
 
-  void wait_for_all() {
-    for (const auto& thread : threads()) thread->worker.wait();
-  }
-
   // Waits for the streams for whose `resident` the predicate holds.
   void wait_for(FunctionRef<bool(const Entry*)> is_chosen, Worker::Deadline deadline = {}) {
     for (const auto& thread : threads()) {

@@ -5,9 +5,9 @@
 #include <cstdlib>
 #include <future>
 
-#include "core/device/modules.hpp"
 #include "core/device/runtime.hpp"
 #include "core/support/log.hpp"
+#include "core/support/modules.hpp"
 
 namespace perch::detail {
 namespace {

@@ -5,10 +5,10 @@
 #include <set>
 
 #include "core/device/deferred_frees.hpp"
-#include "core/device/modules.hpp"
 #include "core/device/quiesce.hpp"
 #include "core/device/slab_pool.hpp"
 #include "core/residency/manager.hpp"
+#include "core/support/modules.hpp"
 #include "core/support/process.hpp"
 #include "core/support/tuning.hpp"
 #include "perch/stream.hpp"

@@ -437,12 +437,12 @@ TEST(Modules, UnloadingOneWaitsForItsKernelsButNotForEver) {
     std::atomic<int> steps = 0;
     const auto kernel = perch::Device().spawn("slow", SlowHandler{&steps}, small_options);
     kernel.send(100);
-    while (steps == 0) std::this_thread::yield();
+    EXPECT_TRUE(eventually([&] { return steps != 0; }));
     registration.reset();
     EXPECT_EQ(steps, 2);
 
     kernel.send(3'600'000);
-    while (steps == 2) std::this_thread::yield();
+    EXPECT_TRUE(eventually([&] { return steps != 2; }));
     registration.emplace();
     registration.reset();
     std::_Exit(testing::Test::HasFailure() ? 1 : 0);

@@ -284,7 +284,7 @@ class FastLoop {
       thread_.sync_warp();
       if (rank_ == 0) credits.store();
       thread_.sync_warp();
-      return thread_.warp_all(credits.covers(1));
+      return credits.covers(1);
     }
     return true;
   }

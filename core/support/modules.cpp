@@ -1,5 +1,5 @@
 // Looks addresses up in the dynamic linker's list of modules.
-#include "core/device/modules.hpp"
+#include "core/support/modules.hpp"
 
 #include <dlfcn.h>
 #include <link.h>
@@ -9,9 +9,8 @@
 #include "core/support/error.hpp"
 
 namespace perch::detail {
-namespace {
 
-// Returns an empty path for the program. Unlike dladdr, this does not wait for another thread's dlopen.
+// Unlike dladdr, this does not wait for another thread's dlopen.
 std::string module_path_of(const void* address) {
   struct Search {
     std::uintptr_t address = 0;
@@ -31,8 +30,6 @@ std::string module_path_of(const void* address) {
       &search);
   return search.path;
 }
-
-}  // namespace
 
 std::string module_of(const void* address) {
   const std::string path = module_path_of(address);

@@ -5,7 +5,9 @@
 
 namespace perch::detail {
 
-// Returns the name, as errors show it, of the module that has this address.
+// Returns the path of the module that has this address, which is empty for the program.
+[[nodiscard]] std::string module_path_of(const void* address);
+// Returns the name of that module, as errors show it.
 [[nodiscard]] std::string module_of(const void* address);
 // Returns an address in the module that has this copy of Perch. A static Perch may be in several modules.
 [[nodiscard]] const void* this_copy();
