@@ -35,7 +35,7 @@ class SchedulerHost final : public Feature {
     params_.polls_before_sleep = runtime.tuning().polls_before_sleep;
     params_.worker_sleep_ns = runtime.tuning().warp_sleep_ns;
     params_.max_backoff_ticks = runtime.to_ticks(runtime.tuning().max_backoff);
-    // An idle block can take this long to look, if it has just begun to pause or to read its doorbell.
+    // This leaves a block the time to claim one part after another, although its scheduler warp pauses.
     params_.offer_ticks = params_.publish_ticks + params_.poll_ticks + params_.max_backoff_ticks;
   }
 

@@ -155,9 +155,16 @@ struct SchedulerState {
 struct SchedulerCounters {
   std::uint64_t taken, finished;  // These count messages from the host and from kernels; see invariant 5.
   std::uint64_t stolen, shared, idle_ticks;
-  std::uint64_t polled_at;            // The time of its last iteration.
-  std::uint64_t distributed;          // For RoundRobin: the items that this block received, or chose to keep.
-  std::uint32_t announced, answered;  // The last Announcement that it read, and the last that it dealt with.
+  std::uint64_t polled_at;    // The time of its last iteration.
+  std::uint64_t distributed;  // For RoundRobin: the items that this block received, or chose to keep.
+};
+
+// The part of a RangeOffer that one of the block's workers has taken, until the scheduler warp has told its
+// owner.
+struct OfferClaim {
+  std::uint32_t state;
+  std::uint32_t block, items;
+  std::uint32_t exhausted;  // The last Announcement that had no part left.
 };
 
 // An ordinary message that waits for a worker. kernel/sched/message_slot.hpp has the invariants.
@@ -190,9 +197,10 @@ struct alignas(max_alignment) SchedulerShared {
   std::uint64_t spawns_refused;
   std::uint32_t offer, offers_made;  // The state of the block's RangeOffer, and its serial number.
   std::uint64_t offer_due;           // The time at which the block takes the rest of it back.
-  std::uint32_t join_probes;         // The records that the block has tried to claim.
-  std::uint32_t named;               // The head of the stack of named items that the workers are emptying.
-  std::uint32_t fault;               // A Fault.
+  OfferClaim claim;
+  std::uint32_t join_probes;  // The records that the block has tried to claim.
+  std::uint32_t named;        // The head of the stack of named items that the workers are emptying.
+  std::uint32_t fault;        // A Fault.
   PostedMessage message;
   std::uint64_t low_key;  // In a KeyQueue, this is the key of the first root, which stands for all of them.
   // These are not saved. If the rare paths that need them computed them, nvcc would hold them in registers,

@@ -38,8 +38,14 @@
 
 #define PERCH_PTX_LD(name, type, reg) PERCH_PTX_SCOPED(name, type " %0, [%1];", : "=" reg(old) : "l"(word))
 #define PERCH_PTX_ST(name, type, reg) PERCH_PTX_SCOPED(name, type " [%0], %1;", : : "l"(word), reg(bits))
-#define PERCH_PTX_ATOM(name, type, reg) \
-  PERCH_PTX_ORDERED(name, type " %0, [%1], %2;", : "=" reg(old) : "l"(word), reg(bits))
+#define PERCH_PTX_ATOM_AT(name, type, reg, address) \
+  PERCH_PTX_ORDERED(name, type " %0, [%1], %2;", : "=" reg(old) : "l"(address), reg(bits))
+#define PERCH_PTX_ATOM(name, type, reg)                                          \
+  if constexpr (IsGlobal) {                                                      \
+    PERCH_PTX_ATOM_AT(name ".global", type, reg, __cvta_generic_to_global(word)) \
+  } else {                                                                       \
+    PERCH_PTX_ATOM_AT(name, type, reg, word)                                     \
+  }
 #define PERCH_PTX_CAS(name, type, reg) \
   PERCH_PTX_ORDERED(name, type " %0, [%1], %2, %3;", : "=" reg(old) : "l"(word), reg(wanted), reg(bits))
 
@@ -135,8 +141,8 @@ __device__ bool atomic_compare_exchange(T* word, T& expected, T desired, Order o
   return old == wanted;
 }
 
-// Issues the `atom` instruction for a generic address.
-template <Update Operation, MemoryScope Reach, class T>
+// Issues the `atom` instruction, for an address in global memory or for a generic one.
+template <Update Operation, MemoryScope Reach, bool IsGlobal, class T>
 __device__ T atom(T* word, T value, Order order) {  // NOLINT(readability-function-size)
   const auto bits = std::bit_cast<Bits<T>>(value);
   Bits<T> old = 0;
@@ -168,17 +174,6 @@ __device__ T atom(T* word, T value, Order order) {  // NOLINT(readability-functi
 
 // NOLINTEND(bugprone-branch-clone)
 
-#if __CUDA_ARCH__ >= 900
-// nvcc 13.0 can abort on `__isClusterShared`, with "Call parameter type does not match function signature".
-__device__ inline bool is_in_a_clusters_shared_memory(const void* word) {
-  std::uint32_t is_shared = 0;  // NOLINT(misc-const-correctness)
-  asm("{ .reg .pred p; isspacep.shared::cluster p, %1; selp.u32 %0, 1, 0, p; }"
-      : "=r"(is_shared)
-      : "l"(word));
-  return is_shared != 0;
-}
-#endif
-
 template <Update Operation, MemoryScope Reach, class T>
 __device__ T atomic_update(T* word, T value, Order order) {
   if constexpr (std::is_integral_v<T> && sizeof(T) == 4) {
@@ -202,25 +197,26 @@ __device__ T atomic_update(T* word, T value, Order order) {
       if constexpr (Operation == Update::Min) return atomicMin_block(word, value);
       if constexpr (Operation == Update::Xor) return atomicXor_block(word, value);
     }
+    return atom<Operation, Reach, false>(word, value, order);
   } else if constexpr (Reach != MemoryScope::Block && Operation != Update::Exchange) {
-#if __CUDA_ARCH__ >= 900
-    // Another block's shared memory lacks some of these instructions, and ptxas then falls back on a plain
-    // load and store, which is not atomic.
-    if (is_in_a_clusters_shared_memory(word)) {
-      T old = atomic_load<Reach>(word, Order::relaxed);
-      while (!atomic_compare_exchange<Reach>(word, old, updated<Operation>(old, value), order)) {
-      }
-      return old;
+    // With a generic address, ptxas waits for these instructions to find out whether the word was in shared
+    // memory, which lacks them. For another block's it then falls back on a plain load and store, which is
+    // not atomic.
+    if (__isGlobal(word) != 0) return atom<Operation, Reach, true>(word, value, order);
+    T old = atomic_load<Reach>(word, Order::relaxed);
+    while (!atomic_compare_exchange<Reach>(word, old, updated<Operation>(old, value), order)) {
     }
-#endif
+    return old;
+  } else {
+    return atom<Operation, Reach, false>(word, value, order);
   }
-  return atom<Operation, Reach>(word, value, order);
 }
 
 }  // namespace perch::detail::backend
 
 #undef PERCH_PTX_CAS
 #undef PERCH_PTX_ATOM
+#undef PERCH_PTX_ATOM_AT
 #undef PERCH_PTX_ST
 #undef PERCH_PTX_LD
 #undef PERCH_PTX_SIZED

@@ -23,8 +23,6 @@ class Balancer {
   static constexpr bool has_keys = HasKeys<Handler>;
 
  public:
-  static constexpr bool has_offers = max_spawns_of<Handler>() > 0 && !has_keys;
-
   PERCH_DEVICE Balancer(const LaunchContext& thread, const PriorityDeques<Payload>& deques,
                         wire::SchedulerState& state)
       : thread_(thread), deques_(deques), state_(state) {}
@@ -33,7 +31,6 @@ class Balancer {
   // The block can have at most `most_running` items running.
   [[nodiscard]] PERCH_DEVICE bool balance(std::uint32_t most_running) {
     if (params().strategy == SchedulingStrategy::Static || grid_blocks() == 1) return false;
-    const std::uint32_t announcement = has_offers ? offers().read_announcement() : 0;
     // Each lane reads a neighbour's slot along with the block's own. Waiting until there is work to spare
     // would put that read on the critical path.
     const std::uint32_t peer = neighbour();
@@ -44,10 +41,8 @@ class Balancer {
     const bool has_later_keys = has_keys && AtomicRef(deques_.transfer_slot(peer).low_key).load() > low_key();
     const wire::TransferState incoming{
         uniform(thread_, AtomicRef(deques_.transfer_slot(own_block()).state).load())};
-    const bool looks_at_offers =
-        has_offers &&
-        thread_.warp_any(thread_.lane() == 0 && (offers().note(announcement) || offers().is_open()));
-    if ((incoming.entries() > 0 || looks_at_offers) && receive(incoming, looks_at_offers)) return true;
+    const bool has_offer = MayOfferRanges<Handler> && thread_.warp_any(offers().is_open());
+    if ((incoming.entries() > 0 || has_offer) && receive(incoming, has_offer)) return true;
 
     const LocalLoad local = local_load();
     advertise(local.hint);
@@ -76,11 +71,15 @@ class Balancer {
   [[nodiscard]] PERCH_DEVICE std::uint32_t after_own(std::uint32_t steps) const {
     return own_block() + steps < grid_blocks() ? own_block() + steps : own_block() + steps - grid_blocks();
   }
-  // Returns this lane's neighbour, or the block itself if the lane has none. The neighbours are the next
-  // block and others spaced evenly around the grid, so that work reaches every block in a few hops.
+  // Returns this lane's neighbour, or the block itself if the lane has none. Each is in its own equal section
+  // of the grid, starting with the next block. Their places in the sections differ, because equal steps would
+  // take up to 18 hops to reach every one of 304 blocks, where these take 4.
   [[nodiscard]] PERCH_DEVICE std::uint32_t neighbour() const {
-    const std::uint32_t count = least(params().neighbours, grid_blocks() - 1);
-    return thread_.lane() < count ? after_own(1 + thread_.lane() * (grid_blocks() - 1) / count) : own_block();
+    const std::uint32_t others = grid_blocks() - 1;
+    const std::uint32_t count = least(params().neighbours, others);
+    const std::uint32_t lane = thread_.lane();
+    return lane < count ? after_own(1 + lane * others / count + lane * (lane - 1) / 2 % (others / count))
+                        : own_block();
   }
 
   [[nodiscard]] PERCH_DEVICE std::uint64_t low_key() const {
@@ -105,33 +104,29 @@ class Balancer {
     if (has_keys && thread_.lane() == 0) AtomicRef(deques_.own_slot().low_key).store(low_key());
   }
 
-  // Queues a part of a range that is on offer, or else the batch in the block's TransferSlot. It returns
-  // false if there is neither, or the batch must wait for space. The two share one push, because a push is
-  // long.
-  PERCH_DEVICE bool receive(wire::TransferState batch, bool looks_at_offers) {
+  // Queues what is left of the block's offer, or else the batch in its TransferSlot. It returns false if
+  // there is neither, or the batch must wait for space. The two share one push, because a push is long.
+  PERCH_DEVICE bool receive(wire::TransferState batch, bool has_offer) {
     wire::TransferSlot& slot = deques_.own_slot();
-    typename RangeOffers<Payload>::Claim claim;
-    if (looks_at_offers && thread_.lane() == 0) claim = offers().claim();
-    const bool is_offered = has_offers && thread_.warp_any(claim.parts > 0);
-    if (is_offered) {
-      active_count().activate_block();
+    typename RangeOffers<Payload>::Parts parts;
+    if (has_offer && thread_.lane() == 0) parts = offers().take_back();
+    const bool takes_back = MayOfferRanges<Handler> && thread_.warp_any(parts.count > 0);
+    if (takes_back) {
       batch = {};
     } else {
       if (batch.entries() == 0) return false;
       fence(std::memory_order::acquire);
       thread_.sync_warp();
-      if (thread_.lane() < batch.entries()) claim.entry = deques_.batch_in(slot)[thread_.lane()];
+      if (thread_.lane() < batch.entries()) parts.entry = deques_.batch_in(slot)[thread_.lane()];
     }
-    const PushOffsets offsets = PushOffsets::of(thread_, claim.entry.count, 1);
+    const PushOffsets offsets = PushOffsets::of(thread_, parts.entry.count, 1);
     Queue queue(thread_, deques_);
     const bool fits = thread_.warp_all(batch.entries() <= queue.intake_space(batch.level()));
-    if (fits) queue.push_at(batch.level(), claim.entry, offsets);
+    if (fits) queue.push_at(batch.level(), parts.entry, offsets);
     queue.unlock();
     if (!fits) return false;
-    if (is_offered) {
-      if (thread_.lane() != 0) return true;
-      if (claim.block != own_block()) counters().stolen += offsets.items;
-      offers().finish(claim.block, claim.parts);
+    if (takes_back) {
+      if (thread_.lane() == 0) offers().finish_taking_back(parts.count);
       return true;
     }
     active_count().receive_batch();

@@ -1,21 +1,27 @@
 // Spreads a wide range over all idle blocks in one hop. The worker that spawns it keeps the first part, puts
-// the rest in its block's RangeOffer, and announces that in one word which every scheduler warp polls. A
-// block that has an idle worker draws a ticket for one part. The owner soon takes back whatever is left.
+// the rest in its block's RangeOffer, and announces that in one word. An idle worker of each block polls that
+// word, and draws a ticket for one part. The owner soon takes back whatever is left.
 //
 // Invariants
 //  1. `SchedulerShared::offer` gives the block's RangeOffer to one worker, and then to the scheduler warp.
-//  2. The worker releases the range before it stores the tickets. Whoever draws valid tickets acquires,
-//  copies
-//     those parts, and then releases `copied`. The offer is free again only when that counts every part, so a
-//     valid ticket always belongs to the range that is there.
-//  3. A block stays active while its offer is open, and a block activates itself before it releases `copied`.
+//     `OfferClaim::state` does the same for the block's claim.
+//  2. The worker releases the range before it stores the tickets. Whoever draws valid tickets acquires, and
+//     copies those parts. That block's scheduler warp then releases `copied`. The offer is free again only
+//     when that counts every part, so a valid ticket always belongs to the range that is there.
+//  3. A block stays active while its offer is open. A worker shows its part in the block's summary before it
+//     confirms the claim, and the scheduler warp activates the block before it releases `copied`. So the
+//     owner's count covers a part until the claimant's does.
 //  4. An announcement is only a hint. If another overwrites it, the owner takes its parts back.
-//  5. Nobody waits at any step. An offer stays open across the end of an epoch.
+//  5. Nobody waits at any step. An offer stays open across the end of an epoch, but a claim does not.
 #pragma once
 
 #include "perch/detail/kernel/sched/work_queue.hpp"
+#include "perch/detail/meta/work_types.hpp"
 
 namespace perch::detail {
+
+template <class Handler>
+concept MayOfferRanges = max_spawns_of<Handler>() > 0 && !HasKeys<Handler>;
 
 // One thread makes each call.
 template <class Payload>
@@ -23,9 +29,9 @@ class RangeOffers {
   using Entry = WorkEntry<Payload>;
 
  public:
-  struct Claim {
+  struct Parts {
     Entry entry = Entry::none();
-    std::uint32_t block = 0, parts = 0;
+    std::uint32_t count = 0;
   };
 
   PERCH_DEVICE explicit RangeOffers(const PriorityDeques<Payload>& deques) : deques_(deques) {}
@@ -38,10 +44,9 @@ class RangeOffers {
     if (summary.nonempty != 0 || summary.stops != 0 ||
         !state().compare_exchange(expected, writing, std::memory_order::acquire))
       return 0;
-    // A part is an equal share of the batches. If a block has the workers, it is one batch more, so that the
-    // range does not have to wait for the blocks that are slowest to look.
-    const std::uint32_t share = (entry.count - 1) / (params().group_items * grid_blocks()) + 1;
-    const std::uint32_t part = (share < params().groups ? share + 1 : share) * params().group_items;
+    // A part is an equal share of the batches.
+    const std::uint32_t part =
+        ((entry.count - 1) / (params().group_items * grid_blocks()) + 1) * params().group_items;
     const std::uint32_t parts = (entry.count - 1) / part;
     wire::RangeOffer& offer = deques_.own_offer();
     range_in(offer) = {entry.payload, entry.index + part, entry.count - part};
@@ -58,55 +63,75 @@ class RangeOffers {
 
   [[nodiscard]] PERCH_DEVICE bool is_open() const { return state().load() != free; }
 
+  // An idle worker calls this. It returns one part of the latest offer, or no entry. If there is a part, the
+  // caller queues it or counts it as running, and then calls `confirm_claim`.
+  [[nodiscard]] PERCH_DEVICE Entry claim() const {
+    std::uint32_t expected = free;
+    if (claim_state().load() != free ||
+        !claim_state().compare_exchange(expected, writing, std::memory_order::acquire))
+      return Entry::none();
+    wire::OfferClaim& claim = shared().claim;
+    const wire::Announcement news{AtomicRef(params().global->announcement).load()};
+    if (news.bits != claim.exhausted) {
+      wire::RangeOffer& offer = deques_.range_offer(news.block());
+      const wire::Tickets tickets = draw(offer, 1);
+      if (tickets.next() < tickets.parts()) {
+        Entry entry = rest_from(offer, tickets);
+        claim.block = news.block();
+        claim.items = entry.count = least(entry.count, offer.part);
+        return entry;
+      }
+      // The announcement can overtake the tickets, and then the block tries again.
+      if (tickets.serial() != static_cast<std::uint16_t>(news.serial() - 1)) claim.exhausted = news.bits;
+    }
+    claim_state().store(free, std::memory_order::release);
+    return Entry::none();
+  }
+  PERCH_DEVICE void confirm_claim() const { claim_state().store(confirmed, std::memory_order::release); }
+
   // ---- Lane 0 of the scheduler warp makes these calls. ----
 
-  [[nodiscard]] PERCH_DEVICE std::uint32_t read_announcement() const {
-    return AtomicRef(params().global->announcement).load();
+  [[nodiscard]] PERCH_DEVICE bool has_claim() const {
+    return claim_state().load(std::memory_order::acquire) == confirmed;
   }
-  // Keeps an announcement for `claim`, and returns whether it is new.
-  PERCH_DEVICE bool note(std::uint32_t announcement) const {  // NOLINT(modernize-use-nodiscard)
-    shared().counters.announced = announcement;
-    return has_news();
-  }
-  [[nodiscard]] PERCH_DEVICE bool has_news() const {
-    return shared().counters.announced != shared().counters.answered;
+  // Tells the owner of the claimed part that it has been copied. The block must be active.
+  PERCH_DEVICE void settle_claim() const {
+    const wire::OfferClaim& claim = shared().claim;
+    if (claim.block != own_block()) shared().counters.stolen += claim.items;
+    count_copied(deques_.range_offer(claim.block), 1);
+    claim_state().store(free, std::memory_order::release);
   }
 
-  // Takes one part of a new offer if a worker is idle, or what is left of the block's own once that is due.
-  // If the claim has any parts, the caller queues its entry, and then calls `finish`.
-  [[nodiscard]] PERCH_DEVICE Claim claim() const {
-    const wire::Announcement news{shared().counters.announced};
-    const bool is_own = must_take_back();
-    if (!is_own && !has_news()) return {};
-    const wire::QueueSummary summary = deques_.summary();
-    if (!is_own && (summary.nonempty != 0 || summary.stops != 0 || summary.busy == params().groups)) {
-      shared().counters.answered = news.bits;
-      return {};
-    }
-    const std::uint32_t block = is_own ? own_block() : news.block();
-    const std::uint32_t wanted = is_own ? grid_blocks() : 1;
-    wire::RangeOffer& offer = deques_.range_offer(block);
-    const wire::Tickets tickets{AtomicRef(offer.tickets).fetch_add(wanted, std::memory_order::acquire)};
-    // The announcement can overtake the tickets, and then the block tries again.
-    if (!is_own && tickets.serial() != static_cast<std::uint16_t>(news.serial() - 1))
-      shared().counters.answered = news.bits;
+  // Returns what is left of the block's own offer, once that is due. If there are any parts, the caller
+  // queues their entry, and then calls `finish_taking_back`.
+  [[nodiscard]] PERCH_DEVICE Parts take_back() const {
+    if (!must_take_back()) return {};
+    const wire::Tickets tickets = draw(deques_.own_offer(), grid_blocks());
     if (tickets.next() >= tickets.parts()) return {};
-    Entry entry = range_in(offer);
-    const std::uint32_t skipped = tickets.next() * offer.part;
-    entry.index += skipped;
-    entry.count = least(entry.count - skipped, is_own ? ~0U : offer.part);
-    return {entry, block, least(wanted, tickets.parts() - tickets.next())};
+    return {rest_from(deques_.own_offer(), tickets), tickets.parts() - tickets.next()};
   }
-
-  PERCH_DEVICE void finish(std::uint32_t block, std::uint32_t parts) const {
-    AtomicRef(deques_.range_offer(block).copied).fetch_add(parts, std::memory_order::release);
+  PERCH_DEVICE void finish_taking_back(std::uint32_t parts) const {
+    count_copied(deques_.own_offer(), parts);
   }
 
  private:
-  // The values of `SchedulerShared::offer`. An open offer adds its number of parts to `writing`.
+  // The states of the offer and of the claim. An open offer adds its number of parts to `writing`.
   static constexpr std::uint32_t free = 0;
   static constexpr std::uint32_t writing = 1;
+  static constexpr std::uint32_t confirmed = 2;
 
+  [[nodiscard]] PERCH_DEVICE static wire::Tickets draw(wire::RangeOffer& offer, std::uint32_t count) {
+    return {AtomicRef(offer.tickets).fetch_add(count, std::memory_order::acquire)};
+  }
+  // Returns the range from the part of a valid ticket to the end.
+  [[nodiscard]] PERCH_DEVICE static Entry rest_from(wire::RangeOffer& offer, wire::Tickets tickets) {
+    const Entry range = range_in(offer);
+    const std::uint32_t skipped = tickets.next() * offer.part;
+    return {range.payload, range.index + skipped, range.count - skipped};
+  }
+  PERCH_DEVICE static void count_copied(wire::RangeOffer& offer, std::uint32_t parts) {
+    AtomicRef(offer.copied).fetch_add(parts, std::memory_order::release);
+  }
   [[nodiscard]] PERCH_DEVICE static Entry& range_in(wire::RangeOffer& offer) {
     return *reinterpret_cast<Entry*>(&offer + 1);
   }
@@ -114,6 +139,9 @@ class RangeOffers {
   [[nodiscard]] PERCH_DEVICE wire::SchedulerShared& shared() const { return deques_.shared(); }
   [[nodiscard]] PERCH_DEVICE BlockRef<std::uint32_t> state() const {
     return BlockRef<std::uint32_t>(shared().offer);
+  }
+  [[nodiscard]] PERCH_DEVICE BlockRef<std::uint32_t> claim_state() const {
+    return BlockRef<std::uint32_t>(shared().claim.state);
   }
 
   // Frees the block's own offer once every part is copied. Otherwise it returns true once, when that is due.

@@ -40,6 +40,8 @@ class SchedulerWarp {
       if constexpr (sends) credit().refresh();
       const std::uint32_t most_running = credit().clamp(~0U, 0);
       bool has_moved = balancer.balance(most_running);
+      if (MayOfferRanges<Handler> && thread_.warp_any(thread_.lane() == 0 && offers().has_claim()))
+        settle_claim(state);
       if constexpr (HasJoins<Handler>) has_moved |= collect_named(state);
       const std::uint64_t now = clock();
       if (now >= reads_doorbell_at) {
@@ -87,6 +89,7 @@ class SchedulerWarp {
 
   // One thread calls this, once the workers have stopped.
   PERCH_DEVICE void end_epoch() const {
+    if (MayOfferRanges<Handler> && offers().has_claim()) settle_claim(deques_.shared().state);
     wire::QueueSummary summary = deques_.summary();
     summary.stops &= wire::QueueSummary::failed;
     deques_.shared().summary = std::bit_cast<std::uint64_t>(summary);
@@ -118,18 +121,18 @@ class SchedulerWarp {
 
   [[nodiscard]] PERCH_DEVICE SendCredit<Handler> credit() const { return SendCredit<Handler>(block_); }
 
+  [[nodiscard]] PERCH_DEVICE RangeOffers<Payload> offers() const { return RangeOffers<Payload>(deques_); }
+
   // Whether the block holds work that its summary does not show.
   [[nodiscard]] PERCH_DEVICE bool has_unqueued_work() const {
-    constexpr bool can_have_any = Balancer<Handler>::has_offers || HasJoins<Handler>;
-    return can_have_any && thread_.warp_any(RangeOffers<Payload>(deques_).is_open() ||
+    constexpr bool can_have_any = MayOfferRanges<Handler> || HasJoins<Handler>;
+    return can_have_any && thread_.warp_any(offers().is_open() ||
                                             (HasJoins<Handler> && JoinTable<Payload>(deques_).has_named()));
   }
 
   // Lane 0 polls this while the warp pauses.
   [[nodiscard]] PERCH_DEVICE bool has_news() const {
-    const RangeOffers<Payload> offers(deques_);
-    return (Balancer<Handler>::has_offers &&
-            (offers.has_news() || offers.note(offers.read_announcement()))) ||
+    return (MayOfferRanges<Handler> && offers().has_claim()) ||
            (HasJoins<Handler> && JoinTable<Payload>(deques_).can_collect_named());
   }
 
@@ -147,6 +150,11 @@ class SchedulerWarp {
     control_ = doorbell.control;
     backlog_ = static_cast<std::uint32_t>(doorbell.tail - block_.checkpoint().next);
     if constexpr (Types::has_jobs) JobOf<Handler>::note_stops(thread_, params());
+  }
+
+  PERCH_DEVICE void settle_claim(wire::SchedulerState& state) const {
+    ActiveCount<Handler>(thread_, params(), state).activate_block();
+    if (thread_.lane() == 0) offers().settle_claim();
   }
 
   // ---- Intake. Each of these returns whether it took any item. ----

@@ -43,19 +43,26 @@ class Worker {
       if (taken.count == 0) return;
       has_started_ = true;
       if constexpr (HasLevels) level_ = taken.level;
-      // This is the hot loop. It runs items from the warp cache for as long as it can.
       do {
-        spawned = ItemDispatcher<Handler>(block_, deques_, workers_).run(taken);
-        if (!ItemDispatcher<Handler>::is_message(taken)) finished_ += taken.count;
-      } while (has_cache && exchange_with_cache(spawned, taken));
-      if constexpr (!has_keys) offer_wide_range(spawned);
+        // This is the hot loop. It runs items from the warp cache for as long as it can.
+        do {
+          spawned = ItemDispatcher<Handler>(block_, deques_, workers_).run(taken);
+          if (!ItemDispatcher<Handler>::is_message(taken)) finished_ += taken.count;
+        } while (has_cache && exchange_with_cache(spawned, taken));
+        if constexpr (has_offers) offer_wide_range(spawned);
+      } while (keeps_only_item && keep_only_item(spawned, taken));
     }
   }
 
  private:
   static constexpr bool has_cache =
       can_cache(scope, max_spawns, HandlerTraits<Handler>::max_sends, work_order_of<Handler>());
-  static constexpr bool has_keys = HasKeys<Handler>;
+  static constexpr bool has_offers = MayOfferRanges<Handler> && !HasLevels;
+  static constexpr bool sends = SendCredit<Handler>::is_needed;
+  static constexpr bool keeps_only_item = scope == Scope::Warp && max_spawns > 0 && !HasLevels && !sends;
+  // While other workers are running, one looks for offers only after this many polls. Each look is a trip to
+  // device memory, during which it would miss what they spawn.
+  static constexpr std::uint32_t polls_before_offers = 32;
 
   // Of a thread's wide ranges, only the first is offered.
   PERCH_DEVICE void offer_wide_range(SpawnBuffer& spawned) const {
@@ -67,7 +74,7 @@ class Worker {
     }
     if (range.count <= widest) [[likely]]
       return;
-    std::uint32_t offered = RangeOffers<Payload>(deques_).offer(range);
+    std::uint32_t offered = offers().offer(range);
     for (auto& each : spawned) {
       if (each.entry.count > widest) each.entry.count -= std::exchange(offered, 0);
     }
@@ -138,8 +145,7 @@ class Worker {
       is_uncacheable |= spawned[at].entry.count > (is_same_level ? PushOffsets::longest_expanded : 0);
     }
     const bool has_waiting = (summary.nonempty & 1U << level_) != 0;
-    const bool must_leave = summary.has_stop_or_level_before(level_) || has_message() || has_named() ||
-                            (HasJoins<Handler> && table().has_fault());
+    const bool must_leave = must_take_lock(summary);
     const bool must_share =
         size > cached_ && size > (has_waiting ? deques_.params().cache_capacity
                                               : least(lanes, deques_.params().cache_capacity));
@@ -159,12 +165,60 @@ class Worker {
     return true;
   }
 
+  // If the warp has spawned just one item, and nothing else waits in the block, it runs that next without the
+  // lock. This shortens a chain of joins.
+  [[nodiscard]] PERCH_DEVICE bool keep_only_item(const SpawnBuffer& spawned, Taken& taken) const {
+    Entry only = Entry::none();
+    std::uint32_t items = 0;
+    for (const auto& each : spawned) {
+      if (each.entry.count > 0) only = each.entry;
+      items += least(each.entry.count, 2U);
+    }
+    const std::uint64_t lanes = thread_.ballot(items > 0);
+    if (backend::count_bits(lanes) != 1) return false;
+    const wire::QueueSummary summary = deques_.summary();
+    if (thread_.warp_any(items > 1 || summary.nonempty != 0 || must_take_lock(summary))) return false;
+    thread_.sync_warp();
+    taken.entry = thread_.shuffle(only, first_lane(lanes));
+    return true;
+  }
+
+  [[nodiscard]] PERCH_DEVICE bool must_take_lock(wire::QueueSummary summary) const {
+    return summary.has_stop_or_level_before(level_) || has_message() || has_named() ||
+           (HasJoins<Handler> && table().has_fault());
+  }
+
   // Waits until there are items to run. It returns none only if the worker must stop.
   [[nodiscard]] PERCH_DEVICE Taken take(SpawnBuffer spawned) {
-    for (;; spawned = {}) {
+    for (bool has_claim = false;;) {
       const Taken taken = exchange_with_deques(spawned);
-      if (taken.count > 0 || !await_work()) return taken;
+      if (has_claim) offers().confirm_claim();
+      Entry part = Entry::none();
+      if (taken.count > 0 || !await_work(part)) return taken;
+      spawned = {};
+      if constexpr (has_offers) {
+        has_claim = part.count > 0;
+        if (!sends && thread_.warp_any(has_claim && part.count <= items_in_batch()))
+          return start_claimed(part);
+        spawned[0].entry = part;
+      }
     }
+  }
+
+  // Counts the part that lane 0 has claimed as this warp's batch, which is quicker than queuing it.
+  [[nodiscard]] PERCH_DEVICE Taken start_claimed(const Entry& claimed) {
+    const Entry part = uniform(thread_, claimed);
+    QueueLock queue(thread_, deques_.shared());
+    count_as_running(part.count, queue.summary);
+    queue.unlock();
+    if (thread_.lane() == 0) offers().confirm_claim();
+    return Taken{part, 1, 0, part.count}.one_for_each_lane(thread_);
+  }
+
+  PERCH_DEVICE void count_as_running(std::uint32_t items, wire::QueueSummary& summary) {
+    running_ = items;
+    summary.running = static_cast<std::uint16_t>(summary.running + items);
+    summary.busy = static_cast<std::uint16_t>(summary.busy + least(items, 1U));
   }
 
   // Under the lock, pushes the warp cache and the spawned items, and pops the next items unless the block
@@ -193,8 +247,7 @@ class Worker {
     }
     // The first pop ignores the end of the lease, so that even the shortest lease makes progress.
     const bool may_start = summary.stops <= (has_started_ ? 0 : wire::QueueSummary::lease_is_over);
-    const std::uint32_t most =
-        may_start ? allowed(scope == Scope::Thread ? thread_.warp_size() : 1, summary) : 0;
+    const std::uint32_t most = may_start ? allowed(items_in_batch(), summary) : 0;
     Taken taken;
     if constexpr (WorkTypes<Handler>::has_messages) {
       if (const MessageSlot slot(deques_.shared()); may_start && slot.take(thread_))
@@ -202,9 +255,7 @@ class Worker {
     }
     if (HasJoins<Handler> && taken.count == 0 && most > 0) taken = table().take_named(thread_, most);
     if (taken.count == 0 && summary.nonempty != 0 && most > 0) taken = queue.pop(batch_size(queue, most));
-    running_ = taken.count;
-    summary.running = static_cast<std::uint16_t>(summary.running + running_);
-    summary.busy = static_cast<std::uint16_t>(summary.busy + least(running_, 1U));
+    count_as_running(taken.count, summary);
     queue.unlock();
     return taken;
   }
@@ -237,15 +288,22 @@ class Worker {
   }
 
   // Polls the summary without the lock. It returns true when there is work, and false if the worker must
-  // stop.
-  [[nodiscard]] PERCH_DEVICE bool await_work() const {
-    for (std::uint32_t polls = deques_.params().polls_before_sleep;;) {
+  // stop. If that work is a part of an offer, lane 0 has it in `part`.
+  [[nodiscard]] PERCH_DEVICE bool await_work(Entry& part) const {
+    for (std::uint32_t polls = 0;;) {
       const wire::QueueSummary summary = deques_.summary();
       const bool has_items = allowed(1, summary) > 0 && (summary.nonempty != 0 || has_named());
       if (thread_.warp_any(summary.stops != 0 || has_items || has_message()))
         return !thread_.warp_any(summary.stops != 0);
-      if (polls > 0)
-        --polls;
+      const bool sleeps = polls == deques_.params().polls_before_sleep;
+      if (has_offers && deques_.params().widest_kept != ~0U &&
+          thread_.warp_all(summary.nonempty == 0 &&
+                           (summary.running == 0 || sleeps || polls >= polls_before_offers))) {
+        if (thread_.lane() == 0) part = offers().claim();
+        if (thread_.warp_any(part.count > 0)) return true;
+      }
+      if (!sleeps)
+        ++polls;
       else if (thread_.lane() == 0)
         backend::sleep(deques_.params().worker_sleep_ns);
     }
@@ -253,7 +311,7 @@ class Worker {
 
   // Returns how many of `wanted` items the block's credit lets this warp start.
   [[nodiscard]] PERCH_DEVICE std::uint32_t allowed(std::uint32_t wanted, wire::QueueSummary summary) const {
-    if constexpr (SendCredit<Handler>::is_needed && WorkTypes<Handler>::has_messages) {
+    if constexpr (sends && WorkTypes<Handler>::has_messages) {
       if (thread_.warp_any(MessageSlot(deques_.shared()).holds_items())) return 0;
     }
     return SendCredit<Handler>(block_).clamp(wanted, summary.running);
@@ -265,6 +323,10 @@ class Worker {
   }
   [[nodiscard]] PERCH_DEVICE bool has_named() const { return HasJoins<Handler> && table().has_named(); }
   [[nodiscard]] PERCH_DEVICE JoinTable<Payload> table() const { return JoinTable<Payload>(deques_); }
+  [[nodiscard]] PERCH_DEVICE RangeOffers<Payload> offers() const { return RangeOffers<Payload>(deques_); }
+  [[nodiscard]] PERCH_DEVICE std::uint32_t items_in_batch() const {
+    return scope == Scope::Thread ? thread_.warp_size() : 1;
+  }
   [[nodiscard]] PERCH_DEVICE std::uint32_t worker_warps() const {
     return workers_.size() / thread_.warp_size();
   }
