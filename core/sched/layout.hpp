@@ -40,11 +40,15 @@ inline wire::SchedulerLayout region_layout(const KernelDescriptor& descriptor, c
   return {wire::entry_stride(descriptor.entry_bytes), narrow(shared_entries(descriptor, options).ring)};
 }
 
-// Returns the shared memory that a block's ring and warp caches take.
+// Returns the shared memory that a block's ring takes, with its warp caches or hand-off slots.
 inline std::size_t shared_bytes_for_scheduler(const KernelDescriptor& descriptor,
                                               const LaunchOptions& options) {
   const wire::SchedulerLayout region = region_layout(descriptor, options);
-  return region.pool() + shared_entries(descriptor, options).cached * options.block_size * region.stride;
+  constexpr std::size_t narrowest_warp = 32;
+  const std::size_t entries = can_hand_off(descriptor.scope, descriptor.has_joins, descriptor.max_sends)
+                                  ? options.block_size / narrowest_warp
+                                  : shared_entries(descriptor, options).cached * options.block_size;
+  return region.pool() + entries * region.stride;
 }
 
 // Returns the records in the table of joins. It stays half empty, apart from what running handlers may open.

@@ -152,6 +152,11 @@ constexpr bool can_cache(Scope scope, std::uint32_t max_spawns, std::uint32_t ma
   return scope == Scope::Thread && max_spawns > 0 && max_sends == 0 && order == WorkOrder::NewestFirst;
 }
 
+// Whether its workers can hand items straight to one another.
+constexpr bool can_hand_off(Scope scope, bool has_joins, std::uint32_t max_sends) {
+  return scope == Scope::Warp && has_joins && max_sends == 0;
+}
+
 template <class Handler>
 concept HasKeys = work_order_of<Handler>() == WorkOrder::LowestKeyFirst;
 

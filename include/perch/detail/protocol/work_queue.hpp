@@ -198,9 +198,10 @@ struct alignas(max_alignment) SchedulerShared {
   std::uint32_t offer, offers_made;  // The state of the block's RangeOffer, and its serial number.
   std::uint64_t offer_due;           // The time at which the block takes the rest of it back.
   OfferClaim claim;
-  std::uint32_t join_probes;  // The records that the block has tried to claim.
-  std::uint32_t named;        // The head of the stack of named items that the workers are emptying.
-  std::uint32_t fault;        // A Fault.
+  std::uint32_t idle_workers;  // See kernel/sched/hand_off.hpp.
+  std::uint32_t join_probes;   // The records that the block has tried to claim.
+  std::uint32_t named;         // The head of the stack of named items that the workers are emptying.
+  std::uint32_t fault;         // A Fault.
   PostedMessage message;
   std::uint64_t low_key;  // In a KeyQueue, this is the key of the first root, which stands for all of them.
   // These are not saved. If the rare paths that need them computed them, nvcc would hold them in registers,

@@ -50,6 +50,10 @@ class PriorityDeques {
   [[nodiscard]] PERCH_DEVICE Entry* warp_cache(std::uint32_t worker) const {
     return as<Entry>(shared_ + layout().pool()) + worker * params().cache_capacity;
   }
+  // A kernel has either these or warp caches.
+  [[nodiscard]] PERCH_DEVICE Entry& hand_off_slot(std::uint32_t worker) const {
+    return as<Entry>(shared_ + layout().pool())[worker];
+  }
   [[nodiscard]] PERCH_DEVICE Entry* pool() const { return as<Entry>(shared().pool); }
   [[nodiscard]] PERCH_DEVICE wire::TransferSlot& transfer_slot(std::uint32_t block) const {
     return *as<wire::TransferSlot>(params().regions + block * params().region_bytes);

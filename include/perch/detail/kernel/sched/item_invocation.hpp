@@ -97,7 +97,8 @@ struct ItemInvocation {  // NOLINT(cppcoreguidelines-pro-type-member-init): it h
     if (is_last) fence(std::memory_order::acquire);
     for_each([&](const Arrival& arrival, Spawned& next) {
       next.priority = arrival.target.priority();
-      if (!arrival.is_last() || !fire(arrival, next.entry)) next.entry.count = 0;
+      if (arrival.is_last()) next.entry.count = arrival.items;
+      if (arrival.is_last() && !fire(arrival, next.entry)) next.entry.count = 0;
       return false;
     });
   }

@@ -20,6 +20,7 @@ class JoinTable {
     wire::JoinState found{};
     wire::JoinTarget target{};
     std::uint32_t job_generation = 0;
+    std::uint32_t items = 0;  // The count of the continuation.
 
     [[nodiscard]] constexpr bool is_last() const { return found.missing() == 1; }
   };
@@ -60,13 +61,15 @@ class JoinTable {
     }
   }
 
-  // Returns the continuation. Reading it now overlaps that read with the release fence, which comes next.
+  // Returns the continuation, with no items yet. Reading it now overlaps that read with the release fence,
+  // which comes next. If the caller had the count, nvcc would wait for it before the fence.
   [[nodiscard]] PERCH_DEVICE Entry prepare(Arrival& arrival) const {
     Record& record = record_at(arrival.join.record_);
     arrival.found = {AtomicRef(record.header.state).load()};
     arrival.target = record.header.target;
     arrival.job_generation = AtomicRef(record.header.link).load();
-    return record.entry;
+    arrival.items = record.entry.count;
+    return {record.entry.payload, record.entry.index, 0};
   }
 
   // An arrival too many leaves the record as it was, because that may belong to another join by now.

@@ -44,7 +44,7 @@ class SchedulerWarp {
         settle_claim(state);
       if constexpr (HasJoins<Handler>) has_moved |= collect_named(state);
       const std::uint64_t now = clock();
-      if (now >= reads_doorbell_at) {
+      if (now >= reads_doorbell_at + doorbell_delay()) {
         read_from_host();
         reads_doorbell_at = now + (state.is_active ? busy_intervals : 1) * params().publish_ticks;
       }
@@ -143,6 +143,12 @@ class SchedulerWarp {
     while (until > now && thread_.lane() == 0 && thread_.ticks() < until && !has_news())
       backend::sleep(params().sleep_ns);
     thread_.sync_warp();
+  }
+
+  // A read across the bus holds up the fences of the block's arrivals, so it waits for a gap between items.
+  [[nodiscard]] PERCH_DEVICE std::uint64_t doorbell_delay() const {
+    const bool is_running = HasJoins<Handler> && thread_.warp_any(deques_.summary().running > 0);
+    return is_running ? busy_intervals / 2 * params().publish_ticks : 0;
   }
 
   PERCH_DEVICE void read_from_host() {

@@ -6,6 +6,7 @@
 
 #include <utility>
 
+#include "perch/detail/kernel/sched/hand_off.hpp"
 #include "perch/detail/kernel/sched/item_dispatch.hpp"
 #include "perch/detail/kernel/sched/key_queue.hpp"
 #include "perch/detail/kernel/sched/range_offers.hpp"
@@ -50,16 +51,19 @@ class Worker {
           if (!ItemDispatcher<Handler>::is_message(taken)) finished_ += taken.count;
         } while (has_cache && exchange_with_cache(spawned, taken));
         if constexpr (has_offers) offer_wide_range(spawned);
-      } while (keeps_only_item && keep_only_item(spawned, taken));
+      } while (hands_off && start_without_queue(spawned, taken));
     }
   }
 
  private:
+  enum class Found : std::uint8_t { Stop, NeedsLock, HandedItem, Part };
+
   static constexpr bool has_cache =
       can_cache(scope, max_spawns, HandlerTraits<Handler>::max_sends, work_order_of<Handler>());
   static constexpr bool has_offers = MayOfferRanges<Handler> && !HasLevels;
   static constexpr bool sends = SendCredit<Handler>::is_needed;
-  static constexpr bool keeps_only_item = scope == Scope::Warp && max_spawns > 0 && !HasLevels && !sends;
+  static constexpr bool hands_off =
+      can_hand_off(scope, HasJoins<Handler>, HandlerTraits<Handler>::max_sends) && !HasLevels;
   // While other workers are running, one looks for offers only after this many polls. Each look is a trip to
   // device memory, during which it would miss what they spawn.
   static constexpr std::uint32_t polls_before_offers = 32;
@@ -165,21 +169,35 @@ class Worker {
     return true;
   }
 
-  // If the warp has spawned just one item, and nothing else waits in the block, it runs that next without the
-  // lock. This shortens a chain of joins.
-  [[nodiscard]] PERCH_DEVICE bool keep_only_item(const SpawnBuffer& spawned, Taken& taken) const {
-    Entry only = Entry::none();
+  // Runs one spawned item next, and hands the others to idle workers. It does nothing, and returns false,
+  // if one is a range, if there are too few such workers, or if anything else waits in the block.
+  [[nodiscard]] PERCH_DEVICE bool start_without_queue(const SpawnBuffer& spawned, Taken& taken) const {
+    std::array<std::uint32_t, max_spawns> ranks{};
     std::uint32_t items = 0;
-    for (const auto& each : spawned) {
-      if (each.entry.count > 0) only = each.entry;
-      items += least(each.entry.count, 2U);
+    bool has_range = false;
+    for (std::uint32_t at = 0; at < spawned.size(); ++at) {
+      const std::uint64_t lanes = thread_.ballot(spawned[at].entry.count > 0);
+      ranks[at] = spawned[at].entry.count > 0
+                      ? items + backend::count_bits(lanes & lanes_below(thread_.lane()))
+                      : ~0U;
+      items += backend::count_bits(lanes);
+      has_range |= spawned[at].entry.count > 1;
     }
-    const std::uint64_t lanes = thread_.ballot(items > 0);
-    if (backend::count_bits(lanes) != 1) return false;
+    if (items == 0) return false;
     const wire::QueueSummary summary = deques_.summary();
-    if (thread_.warp_any(items > 1 || summary.nonempty != 0 || must_take_lock(summary))) return false;
+    if (thread_.warp_any(either(has_range, summary.nonempty != 0, must_take_lock(summary),
+                                hand_off().idle_workers() < items - 1)))
+      return false;
+    const auto store = [&](std::uint32_t rank, Entry& slot) {
+      for (std::uint32_t at = 0; at < spawned.size(); ++at) {
+        if (ranks[at] == rank) slot = spawned[at].entry;
+      }
+    };
     thread_.sync_warp();
-    taken.entry = thread_.shuffle(only, first_lane(lanes));
+    store(items - 1, hand_off().own_slot());
+    if (items > 1 && !hand_off().give(items - 1, store)) return false;
+    thread_.sync_warp();
+    taken.entry = hand_off().own_slot();
     return true;
   }
 
@@ -191,28 +209,47 @@ class Worker {
   // Waits until there are items to run. It returns none only if the worker must stop.
   [[nodiscard]] PERCH_DEVICE Taken take(SpawnBuffer spawned) {
     for (bool has_claim = false;;) {
-      const Taken taken = exchange_with_deques(spawned);
+      Taken taken = exchange_with_deques(spawned);
       if (has_claim) offers().confirm_claim();
       Entry part = Entry::none();
-      if (taken.count > 0 || !await_work(part)) return taken;
+      if (taken.count > 0) return taken;
+      const Found found = await_work(part);
+      if (found == Found::Stop) return {};
+      if (found == Found::HandedItem) return take_handed_item();
       spawned = {};
       if constexpr (has_offers) {
         has_claim = part.count > 0;
-        if (!sends && thread_.warp_any(has_claim && part.count <= items_in_batch()))
-          return start_claimed(part);
+        if (!sends && found == Found::Part && start_claimed(uniform(thread_, part), taken)) return taken;
         spawned[0].entry = part;
       }
     }
   }
 
-  // Counts the part that lane 0 has claimed as this warp's batch, which is quicker than queuing it.
-  [[nodiscard]] PERCH_DEVICE Taken start_claimed(const Entry& claimed) {
-    const Entry part = uniform(thread_, claimed);
+  // Makes a part that lane 0 has claimed this warp's batch, if it can, which is quicker than queuing it.
+  [[nodiscard]] PERCH_DEVICE bool start_claimed(const Entry& part, Taken& taken) {
+    if (part.count > items_in_batch()) return false;
     QueueLock queue(thread_, deques_.shared());
-    count_as_running(part.count, queue.summary);
+    const bool is_free = leave_idle_list();
+    if (is_free) count_as_running(part.count, queue.summary);
     queue.unlock();
+    if (!is_free) return false;
     if (thread_.lane() == 0) offers().confirm_claim();
-    return Taken{part, 1, 0, part.count}.one_for_each_lane(thread_);
+    taken = Taken{part, 1, 0, part.count}.one_for_each_lane(thread_);
+    return true;
+  }
+
+  // The caller holds the lock. This returns false if the worker has been handed an item.
+  [[nodiscard]] PERCH_DEVICE bool leave_idle_list() {
+    if (!hands_off || !is_idle_) return true;
+    if (!hand_off().is_listed()) return false;
+    hand_off().set_listed(is_idle_ = false);
+    return true;
+  }
+
+  [[nodiscard]] PERCH_DEVICE Taken take_handed_item() {
+    is_idle_ = false;
+    running_ = 1;
+    return {hand_off().own_slot(), 1, 0, 1};
   }
 
   PERCH_DEVICE void count_as_running(std::uint32_t items, wire::QueueSummary& summary) {
@@ -245,6 +282,10 @@ class Worker {
         flush_cache(queue);
       for (std::uint32_t at = 0; at < spawned.size(); ++at) queue.push_at(0, spawned[at].entry, offsets[at]);
     }
+    if (!leave_idle_list()) {
+      queue.unlock();
+      return take_handed_item();
+    }
     // The first pop ignores the end of the lease, so that even the shortest lease makes progress.
     const bool may_start = summary.stops <= (has_started_ ? 0 : wire::QueueSummary::lease_is_over);
     const std::uint32_t most = may_start ? allowed(items_in_batch(), summary) : 0;
@@ -256,6 +297,7 @@ class Worker {
     if (HasJoins<Handler> && taken.count == 0 && most > 0) taken = table().take_named(thread_, most);
     if (taken.count == 0 && summary.nonempty != 0 && most > 0) taken = queue.pop(batch_size(queue, most));
     count_as_running(taken.count, summary);
+    if (hands_off && taken.count == 0 && summary.stops == 0) hand_off().set_listed(is_idle_ = true);
     queue.unlock();
     return taken;
   }
@@ -287,20 +329,21 @@ class Worker {
     return first + thread_.lane() < cached_ ? cache()[first + thread_.lane()] : Entry::none();
   }
 
-  // Polls the summary without the lock. It returns true when there is work, and false if the worker must
-  // stop. If that work is a part of an offer, lane 0 has it in `part`.
-  [[nodiscard]] PERCH_DEVICE bool await_work(Entry& part) const {
+  // Polls the summary without the lock. If it finds a part of an offer, lane 0 has that in `part`.
+  [[nodiscard]] PERCH_DEVICE Found await_work(Entry& part) const {
+    const bool is_listed = hands_off && is_idle_;
     for (std::uint32_t polls = 0;;) {
       const wire::QueueSummary summary = deques_.summary();
+      if (is_listed && !hand_off().is_listed()) return Found::HandedItem;
       const bool has_items = allowed(1, summary) > 0 && (summary.nonempty != 0 || has_named());
       if (thread_.warp_any(summary.stops != 0 || has_items || has_message()))
-        return !thread_.warp_any(summary.stops != 0);
+        return is_listed || !thread_.warp_any(summary.stops != 0) ? Found::NeedsLock : Found::Stop;
       const bool sleeps = polls == deques_.params().polls_before_sleep;
       if (has_offers && deques_.params().widest_kept != ~0U &&
           thread_.warp_all(summary.nonempty == 0 &&
                            (summary.running == 0 || sleeps || polls >= polls_before_offers))) {
         if (thread_.lane() == 0) part = offers().claim();
-        if (thread_.warp_any(part.count > 0)) return true;
+        if (thread_.warp_any(part.count > 0)) return Found::Part;
       }
       if (!sleeps)
         ++polls;
@@ -323,6 +366,9 @@ class Worker {
   }
   [[nodiscard]] PERCH_DEVICE bool has_named() const { return HasJoins<Handler> && table().has_named(); }
   [[nodiscard]] PERCH_DEVICE JoinTable<Payload> table() const { return JoinTable<Payload>(deques_); }
+  [[nodiscard]] PERCH_DEVICE HandOff<Payload> hand_off() const {
+    return {thread_, deques_, workers_.rank() / thread_.warp_size()};
+  }
   [[nodiscard]] PERCH_DEVICE RangeOffers<Payload> offers() const { return RangeOffers<Payload>(deques_); }
   [[nodiscard]] PERCH_DEVICE std::uint32_t items_in_batch() const {
     return scope == Scope::Thread ? thread_.warp_size() : 1;
@@ -349,6 +395,7 @@ class Worker {
   std::uint32_t cached_ = 0;    // The entries in its warp cache.
   std::uint32_t level_ = 0;     // Their level, which is that of the items that it is running.
   bool has_started_ = false;
+  bool is_idle_ = false;  // It has listed itself for a HandOff, and has taken no item since.
 };
 
 }  // namespace perch::detail
