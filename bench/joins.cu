@@ -2,7 +2,7 @@
 // kernel for each level, and reports the time of a level.
 // - fork_join has tasks of 2 microseconds, and joins each level before it starts the next.
 // - task_graph lets a task start once the three above it have finished. One task in ten takes 20
-//   microseconds. It sets `steal_threshold` to 1.
+//   microseconds. Its host thread spins, as the baseline's does.
 #include <algorithm>
 #include <cstdint>
 #include <perch/perch.hpp>
@@ -169,7 +169,7 @@ bench::Figures task_graph() {
   std::ranges::generate(lengths, [&] { return random() % 10 == 0 ? 20'000 : 2000; });
   bench::Figures figures = workload.compare(
       workload.device.spawn("task_graph", TaskGraph{workload.work, joins.data()},
-                            workload.options.with_scheduler(perch::SchedulerConfig{.steal_threshold = 1})),
+                            workload.options.with_scheduler().with_wait_policy(perch::WaitPolicy::Spin)),
       lengths);
 
   std::vector<std::uint32_t> ends = lengths;

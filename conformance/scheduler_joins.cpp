@@ -86,6 +86,7 @@ struct GraphRunner {
   }
 };
 using ThreadRunner = GraphRunner<perch::Scope::Thread>;
+using WarpRunner = GraphRunner<perch::Scope::Warp>;
 using BlockRunner = GraphRunner<perch::Scope::Block>;
 
 class Joins : public SchedulerFixture {
@@ -164,6 +165,26 @@ CASE_F(Joins, AnArrivalCoversTheStoresOfAllWorkers, "SCH-17 SCH-18") {
   make_random_graph(rounds(30, 4000));
   start<BlockRunner>(scheduled(blocks, 2).with_lease(200us)).wait_idle(long_timeout);
   EXPECT_TRUE(each_ran_once_after_its_inputs());
+}
+
+// At warp scope, idle workers are handed continuations, and claim parts of ranges, while epochs end.
+CASE_F(Joins, EachTaskRunsOnceWhenWorkersHandThemToOneAnother, "SCH-17 SCH-21") {
+  for (const std::uint32_t workers : {1U, 2U, 5U}) {
+    for (const std::chrono::nanoseconds lease : {1ns, 300'000ns, 5'000'000ns}) {
+      const std::uint32_t count = rounds(60, 4000);
+      const std::uint32_t width = 2 * workers;
+      make_independent_tasks(count);
+      for (std::uint32_t later = width; later < count; ++later) {
+        const std::uint32_t above = (later / width - 1) * width;
+        for (std::uint32_t offset = 0; offset < std::min(width, 3U); ++offset)
+          depend(later, above + (later + offset) % width);
+      }
+      const auto kernel = start<WarpRunner>(scheduled(blocks, workers).with_lease(lease));
+      kernel.wait_idle(long_timeout);
+      ASSERT_TRUE(each_ran_once_after_its_inputs()) << workers << " worker(s), lease " << lease.count();
+      EXPECT_EQ(total(kernel, &WorkMetrics::run), 3 * count + 1);
+    }
+  }
 }
 
 // The second tree reuses the records of the first. Every inner node's join may be open at once.

@@ -28,6 +28,7 @@ class SchedulerHost final : public Feature {
     const Runtime& runtime = instance.runtime();
     const std::chrono::nanoseconds poll_interval(instance.options().scheduler.poll_interval_ns);
     params_.publish_ticks = runtime.to_ticks(publish_interval);
+    params_.busy_period_ticks = std::bit_floor(runtime.to_ticks(std::chrono::microseconds(100)));
     params_.poll_ticks = runtime.to_ticks(poll_interval);
     // A sleep on the GPU can last twice as long as was asked.
     params_.sleep_ns =

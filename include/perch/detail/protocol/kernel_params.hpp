@@ -42,7 +42,8 @@ struct SchedulerParams {
   std::uint32_t widest_kept;               // A spawned range of more items is offered to all blocks.
   std::uint32_t groups, group_items;  // A block's groups of workers, and the items that each runs at once.
   SchedulerStatus* statuses;
-  std::uint64_t publish_ticks;                  // How often an idle block reads the doorbell.
+  std::uint64_t publish_ticks;      // How often an idle block reads the doorbell.
+  std::uint64_t busy_period_ticks;  // How often a busy kernel with joins does. It is a power of two.
   std::uint64_t poll_ticks, max_backoff_ticks;  // The scheduler warp's pause, and the most that it grows by.
   std::uint32_t sleep_ns;                       // The scheduler warp pauses in sleeps of this length.
   std::uint32_t polls_before_sleep, worker_sleep_ns;  // How an idle worker waits.

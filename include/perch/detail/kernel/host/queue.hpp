@@ -54,9 +54,8 @@ class HostQueue {
 
   // Reads the doorbell without its packet. Every lane of a warp calls this, and gets the same result.
   [[nodiscard]] PERCH_DEVICE DoorbellState read_doorbell(const LaunchContext& thread) const {
-    const std::uint64_t control =
-        SystemRef<std::uint64_t>(doorbell().words[wire::Doorbell::control_word]).load();
-    const std::uint64_t tail = SystemRef<std::uint64_t>(doorbell().words[wire::Doorbell::tail_word]).load();
+    static_assert(wire::Doorbell::control_word == 0 && wire::Doorbell::tail_word == 1);
+    const auto [control, tail] = backend::load_pair(reinterpret_cast<WordPair*>(&doorbell()));
     return uniform(thread, DoorbellState{control, wire::published_by(tail)});
   }
 

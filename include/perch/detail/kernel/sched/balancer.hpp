@@ -147,8 +147,9 @@ class Balancer {
     const std::uint32_t load = local.hint.load();
     std::uint32_t items = theirs.is_present() && load > theirs.load() ? (load - theirs.load()) / 2 : 0;
     TransferReason reason = TransferReason::Stealing;
-    if (strategy == SchedulingStrategy::WorkSharing || !theirs.is_short() || local.hint.is_short() ||
-        items == 0) {
+    // With joins, even one waiting item may hold up many others, so an idle block gets it.
+    const bool can_spare = !local.hint.is_short() || (HasJoins<Handler> && theirs.load() == 0);
+    if (strategy == SchedulingStrategy::WorkSharing || !theirs.is_short() || !can_spare || items == 0) {
       if (strategy == SchedulingStrategy::Priority) {
         reason = TransferReason::Priority;
         const bool is_less_urgent = has_keys ? has_later_keys : theirs.urgency() < local.hint.urgency();

@@ -7,6 +7,7 @@
 #include "perch/detail/kernel/k2k/link_poller.hpp"
 #include "perch/detail/kernel/lease.hpp"
 #include "perch/detail/kernel/sched/balancer.hpp"
+#include "perch/detail/kernel/sched/doorbell_schedule.hpp"
 #include "perch/detail/kernel/sched/job_table.hpp"
 #include "perch/detail/kernel/sched/join_table.hpp"
 #include "perch/detail/kernel/sched/message_slot.hpp"
@@ -36,7 +37,8 @@ class SchedulerWarp {
     Balancer<Handler> balancer(thread_, deques_, state);
     std::uint64_t busy_at = clock();
     if (thread_.lane() == 0) counters().polled_at = busy_at;
-    for (std::uint64_t reads_doorbell_at = 0;;) {
+    for (DoorbellSchedule<Handler> doorbell;;) {
+      doorbell.load_counts(deques_);
       if constexpr (sends) credit().refresh();
       const std::uint32_t most_running = credit().clamp(~0U, 0);
       bool has_moved = balancer.balance(most_running);
@@ -44,13 +46,10 @@ class SchedulerWarp {
         settle_claim(state);
       if constexpr (HasJoins<Handler>) has_moved |= collect_named(state);
       const std::uint64_t now = clock();
-      if (now >= reads_doorbell_at + doorbell_delay()) {
-        read_from_host();
-        reads_doorbell_at = now + (state.is_active ? busy_intervals : 1) * params().publish_ticks;
-      }
+      if (doorbell.take_turn(thread_, deques_, now, state.is_active)) read_from_host();
       if (!lease().is_halted(control_) && take_in(state)) {
         has_moved = true;
-        reads_doorbell_at = 0;
+        doorbell.read_again_at_once();
       }
 
       const wire::QueueSummary summary = uniform(thread_, deques_.summary());
@@ -107,10 +106,6 @@ class SchedulerWarp {
   // The host's ring is consumed in order, but each link is separate.
   enum class Admit : std::uint8_t { InOrder, Any };
 
-  // Reading the doorbell stalls this warp for over a microsecond, so a busy block does it this many times
-  // less often.
-  static constexpr std::uint64_t busy_intervals = 8;
-
   [[nodiscard]] PERCH_DEVICE const wire::SchedulerParams& params() const { return deques_.params(); }
   [[nodiscard]] PERCH_DEVICE wire::SchedulerStatus& status() const {
     return params().statuses[thread_.block_rank()];
@@ -143,12 +138,6 @@ class SchedulerWarp {
     while (until > now && thread_.lane() == 0 && thread_.ticks() < until && !has_news())
       backend::sleep(params().sleep_ns);
     thread_.sync_warp();
-  }
-
-  // A read across the bus holds up the fences of the block's arrivals, so it waits for a gap between items.
-  [[nodiscard]] PERCH_DEVICE std::uint64_t doorbell_delay() const {
-    const bool is_running = HasJoins<Handler> && thread_.warp_any(deques_.summary().running > 0);
-    return is_running ? busy_intervals / 2 * params().publish_ticks : 0;
   }
 
   PERCH_DEVICE void read_from_host() {
