@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(perch VERSION 0.1.0 LANGUAGES CXX
+project(perch VERSION 0.2.0 LANGUAGES CXX
         DESCRIPTION "GPU kernels that stay resident and are driven by messages")
 
 set(backends cuda hip hip-nvidia kokkos)

@@ -4,13 +4,16 @@ target_sources(perch-conformance PRIVATE ${here}/conformance/device_bytes.cpp ${
 set_source_files_properties(${here}/conformance/foreign.cpp TARGET_DIRECTORY perch-conformance
                             PROPERTIES INCLUDE_DIRECTORIES ${PROJECT_SOURCE_DIR})
 target_link_libraries(perch-conformance PRIVATE perch-kokkos)
+# These cases repeat one path until its tags wrap, which takes a minute under a sanitizer.
+set(tag_cases Tags.* *OutlastEveryTag)
 if(PERCH_SANITIZERS MATCHES thread)
   # Fibers are very slow under ThreadSanitizer, and the excluded cases start or switch the most.
   add_conformance_run(conformance.nvidia.shuffled PERCH_PROFILE=nvidia PERCH_CHECK_ORDERING=1 TSAN_OPTIONS=atexit_sleep_ms=0
-                      OPTIONS --seed 2 --exclude */OneAtATime Residency.KernelsThatEachFill* Tags.* *OutlastEveryTag)
+                      OPTIONS --seed 2 --exclude */OneAtATime Residency.KernelsThatEachFill* ${tag_cases})
 elseif(PERCH_SANITIZERS)
   # Clang turns this check on by default, and it then maps a second stack for every fiber, which is very slow.
-  add_conformance_run(conformance.amd PERCH_PROFILE=amd ASAN_OPTIONS=detect_stack_use_after_return=0)
+  add_conformance_run(conformance.amd PERCH_PROFILE=amd ASAN_OPTIONS=detect_stack_use_after_return=0
+                      OPTIONS --exclude ${tag_cases})
 else()
   add_conformance_run(conformance.nvidia PERCH_PROFILE=nvidia)
   add_conformance_run(conformance.amd.shuffled PERCH_PROFILE=amd OPTIONS --seed 1)
