@@ -54,7 +54,7 @@ class Caller {
 class ScopedLeaveOnDemand {
  public:
   ScopedLeaveOnDemand() {
-    const perch::LeaveOnDemand result = perch::set_leave_on_demand(true);
+    const perch::LeaveOnDemandResult result = perch::set_leave_on_demand(true);
     bench::require(result.is_on, result.refusal.c_str());
   }
   ScopedLeaveOnDemand(const ScopedLeaveOnDemand&) = delete;

@@ -142,9 +142,9 @@ class Task {
 Task call_and_fail(const CompletionQueue& queue, const perch::Kernel<Sequencer>& kernel,
                    std::uint32_t value) {
   const std::thread::id thread = std::this_thread::get_id();
-  const perch::Result<Response> reply = co_await queue.wait(kernel.call_async(value));
+  const perch::Result<Response> reply = co_await queue.async_wait(kernel.call_async(value));
   EXPECT_EQ(reply.value().value, value);
-  const perch::Result<Response> failure = co_await queue.wait(kernel.call_async(fail_with + value));
+  const perch::Result<Response> failure = co_await queue.async_wait(kernel.call_async(fail_with + value));
   EXPECT_EQ(failure.handler_code(), value);
   EXPECT_EQ(std::this_thread::get_id(), thread);
 }
@@ -262,11 +262,11 @@ CASE(Observation, TheClockConvertsWithinItsAccuracy, "OBS-3") {
   const Clock::time_point after = Clock::now();
 
   const Clock::time_point converted = clock.to_time(ticks[0]);
-  EXPECT_GE(converted, before - clock.accuracy(after));
-  EXPECT_LE(converted, after + clock.accuracy(after));
+  EXPECT_GE(converted, before - clock.max_error(after));
+  EXPECT_LE(converted, after + clock.max_error(after));
   EXPECT_EQ(clock.to_ticks(converted), ticks[0]);
   EXPECT_EQ(clock.to_ticks(converted + 1s), ticks[0] + device.info().ticks_per_second);
-  EXPECT_EQ(clock.accuracy(after + 2s) - clock.accuracy(after), 1ms);
+  EXPECT_EQ(clock.max_error(after + 2s) - clock.max_error(after), 1ms);
   EXPECT_EQ(clock.to_ticks(Clock::time_point::min()), 0U);
   EXPECT_EQ(clock.to_time(~std::uint64_t{0}), Clock::time_point::max());
 }

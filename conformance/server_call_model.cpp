@@ -60,7 +60,7 @@ class CallRace {
     return LaunchOptions::single_block(1 + random_() % 40)
         .with_input_queue_capacity(1 + random_() % 9)
         .with_output_queue_capacity(max_calls)
-        .with_stream_capacity(std::size_t{1} << random_() % 2)
+        .with_reply_stream_capacity(std::size_t{1} << random_() % 2)
         .with_mode(random_() % 2 == 0 ? KernelMode::Persistent : KernelMode::EventDriven)
         .with_lease(1ns + 1us * (random_() % 3 * 500));
   }

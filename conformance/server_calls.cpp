@@ -20,7 +20,7 @@ TYPED_CASE(ServerCallScopes, RepliesAreDeferredStreamedAndCancelled, "SRV-1 SRV-
   constexpr bool is_grid = std::same_as<TypeParam, Holder<perch::Scope::Grid>>;
   HeldCalls calls(8);
   const auto kernel = calls.spawn<TypeParam>(
-      small_options.with_grid_size(is_grid ? 2 : 1).with_lease(200us).with_stream_capacity(2));
+      small_options.with_grid_size(is_grid ? 2 : 1).with_lease(200us).with_reply_stream_capacity(2));
   EXPECT_EQ(kernel.call(Inquiry{0, Plan::Complete}), Quad::of(0));
   EXPECT_EQ(kernel.call_for(Inquiry{1, Plan::Fail}, long_timeout).handler_code(), 1U);
 
@@ -84,7 +84,7 @@ CASE(ServerCalls, ALoneCallThatIsCancelledOrDroppedNeverRuns, "SRV-5 SRV-4") {
 CASE(ServerCalls, AHandlerLearnsThatItsCallerHasGone, "SRV-4 SRV-5") {
   HeldCalls calls(4);
   const auto kernel =
-      calls.spawn<SerialHolder>(small_options.with_output_queue_capacity(1).with_stream_capacity(1));
+      calls.spawn<SerialHolder>(small_options.with_output_queue_capacity(1).with_reply_stream_capacity(1));
   perch::Future<Quad> inquiry = kernel.call_async(Inquiry{0});
   std::optional stream = kernel.call_async(Subscribe{1});
   EXPECT_EQ(kernel.call(Act{Do::Emit, 1}), Status::Ok);
@@ -267,14 +267,14 @@ CASE(ServerCalls, ALostCallsSlotIsFreedOnceAnOverrunHasEnded, "SRV-8") {
 CASE(ServerCalls, MisuseIsRefusedByName, "SRV-9") {
   HeldCalls calls(1);
   for (const std::size_t items : {0U, 3U, 1U << 17U}) {
-    EXPECT_TRUE(refuses(Status::InvalidArgument, {"stream_capacity"}, [&] {
-      return calls.spawn<SerialHolder>(small_options.with_stream_capacity(items));
+    EXPECT_TRUE(refuses(Status::InvalidArgument, {"reply_stream_capacity"}, [&] {
+      return calls.spawn<SerialHolder>(small_options.with_reply_stream_capacity(items));
     }));
   }
-  EXPECT_TRUE(refuses(Status::InvalidArgument, {"stream_capacity", "ReplyStream"},
-                      [] { return spawn_sequencer(small_options.with_stream_capacity(4)); }));
+  EXPECT_TRUE(refuses(Status::InvalidArgument, {"reply_stream_capacity", "ReplyStream"},
+                      [] { return spawn_sequencer(small_options.with_reply_stream_capacity(4)); }));
   const auto kernel = calls.spawn<ForwardingHolder>(small_options);
-  EXPECT_EQ(kernel.options().stream_capacity, 64U);
+  EXPECT_EQ(kernel.options().reply_stream_capacity, 64U);
   EXPECT_TRUE(refuses(Status::InvalidState, {"Act", "ServerCall"},
                       [&] { kernel.call_async(Act{Do::Ask, 0}).cancel(); }));
   EXPECT_TRUE(

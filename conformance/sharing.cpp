@@ -175,7 +175,7 @@ CASE(Yield, TheProcessExitsUnderAGuard, "LEA-9 FLT-2") {
 // Without it, a foreign free beside an unlimited lease never returns.
 CASE(OnDemand, ForeignFreesEndAnyLeaseOrTheCallSaysWhyNot, "LEA-10") {
   in_own_process([] {
-    const perch::LeaveOnDemand result = perch::set_leave_on_demand(true);
+    const perch::LeaveOnDemandResult result = perch::set_leave_on_demand(true);
     EXPECT_EQ(result.is_on, result.refusal.empty());
     EXPECT_TRUE(result.is_on || result.refusal.find("cannot leave on demand, because") != std::string::npos);
     EXPECT_EQ(perch::set_leave_on_demand(true).is_on, result.is_on);
@@ -195,7 +195,7 @@ CASE(OnDemand, ForeignFreesEndAnyLeaseOrTheCallSaysWhyNot, "LEA-10") {
         for (int frees = 0; frees < 20 || !has_progressed; ++frees) static_cast<void>(foreign_memory(4096));
       });
     }));
-    const perch::LeaveOnDemand off = perch::set_leave_on_demand(false);
+    const perch::LeaveOnDemandResult off = perch::set_leave_on_demand(false);
     EXPECT_TRUE(!off.is_on && off.refusal.empty());
     EXPECT_TRUE(traffic.makes_progress());
   });

@@ -152,7 +152,7 @@ CASE(Tracing, EachGapHasItsReason, "OBS-6") {
   EXPECT_TRUE(causes(GapReason::Idle, long_lease.with_mode(KernelMode::EventDriven), pause));
   EXPECT_TRUE(causes(GapReason::Yielded, long_lease,
                      [&](const auto& /*kernel*/) { const perch::YieldGuard guard(device); }));
-  EXPECT_TRUE(causes(GapReason::Preempted, long_lease, [&](const auto& /*kernel*/) {
+  EXPECT_TRUE(causes(GapReason::AskedToLeave, long_lease, [&](const auto& /*kernel*/) {
     static_cast<void>(perch::DeviceBuffer<int>(device, 1));
     device.flush_frees();
   }));

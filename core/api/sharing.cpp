@@ -99,7 +99,7 @@ YieldGuard::~YieldGuard() {
 
 bool YieldGuard::all_left() const { return detail::Access::runtime(device_).residency().is_device_empty(); }
 
-LeaveOnDemand set_leave_on_demand(bool on) {
+LeaveOnDemandResult set_leave_on_demand(bool on) {
   const detail::DriverUse use;
   detail::watch_for_forks();
   try {

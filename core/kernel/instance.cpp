@@ -78,15 +78,15 @@ void KernelInstance::borrow_call_pools() {
     BorrowedCallPool& pool = call_pools_.emplace_back();
     if (shape.kind == wire::CallShape::Kind::NoServerCall) continue;
     const bool is_stream = shape.kind == wire::CallShape::Kind::Stream;
-    const std::size_t items = is_stream ? options().stream_capacity.value_or(1) : 1;
+    const std::size_t items = is_stream ? options().reply_stream_capacity.value_or(1) : 1;
     const CallPool::Config config{&runtime_, narrow(options().output_queue_capacity), shape.item_bytes,
                                   static_cast<std::uint16_t>(std::countr_zero(items)), is_stream};
     allocate_or_explain([&] { pool = borrow_call_pool(config); },
                         [&] {
-                          return concat("kernel '", name_, "': a ServerCall needs ",
-                                        config.slots * config.slot_bytes(),
-                                        " bytes of pinned host memory, with output_queue_capacity ",
-                                        config.slots, " and stream_capacity ", items, "; lower one of those");
+                          return concat(
+                              "kernel '", name_, "': a ServerCall needs ", config.slots * config.slot_bytes(),
+                              " bytes of pinned host memory, with output_queue_capacity ", config.slots,
+                              " and reply_stream_capacity ", items, "; lower one of those");
                         });
   }
 }
@@ -318,7 +318,7 @@ void KernelInstance::note_gap(std::uint64_t control) {
                             : is_yielded()                                         ? GapReason::Yielded
                             : parked_ && options().mode == KernelMode::EventDriven ? GapReason::Idle
                             : Clock::now() >= lease_due_at_.load()                 ? GapReason::LeaseEnded
-                                                                                   : GapReason::Preempted);
+                                                                                   : GapReason::AskedToLeave);
 }
 
 std::vector<SpinLock*> KernelInstance::queue_locks() const {

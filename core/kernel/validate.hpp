@@ -65,12 +65,13 @@ inline void validate_rings(std::string_view kernel, LaunchOptions& options,
     return capacity;
   };
   if (std::ranges::count(descriptor.call_shapes, wire::CallShape::Kind::Stream, &wire::CallShape::kind) > 0) {
-    options.stream_capacity = require_capacity("stream_capacity", options.stream_capacity.value_or(64),
-                                               wire::max_stream_capacity, " items");
-  } else if (options.stream_capacity) {
+    options.reply_stream_capacity =
+        require_capacity("reply_stream_capacity", options.reply_stream_capacity.value_or(64),
+                         wire::max_reply_stream_capacity, " items");
+  } else if (options.reply_stream_capacity) {
     check.refuse(
         Status::InvalidArgument,
-        "stream_capacity is set, but the handler accepts no ServerCall whose reply is a ReplyStream");
+        "reply_stream_capacity is set, but the handler accepts no ServerCall whose reply is a ReplyStream");
   }
   if (descriptor.clock_probe != nullptr) {
     options.trace_capacity = require_capacity("trace_capacity", options.trace_capacity.value_or(4096),

@@ -92,7 +92,7 @@ std::chrono::steady_clock::time_point DeviceClock::to_time(std::uint64_t ticks) 
   return sample_.to_time(ticks);
 }
 
-std::chrono::nanoseconds DeviceClock::accuracy(std::chrono::steady_clock::time_point time) const {
+std::chrono::nanoseconds DeviceClock::max_error(std::chrono::steady_clock::time_point time) const {
   constexpr detail::Real max_drift = 500e-6L;
   const detail::Real apart = std::abs(detail::nanoseconds_of(time) - detail::nanoseconds_of(sample_.time));
   return sample_.error + std::chrono::nanoseconds(detail::saturate<std::int64_t>(apart * max_drift));

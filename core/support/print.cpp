@@ -56,7 +56,7 @@ std::ostream& operator<<(std::ostream& out, WaitPolicy policy) {
 }
 
 std::ostream& operator<<(std::ostream& out, GapReason reason) {
-  constexpr std::array names{"LeaseEnded", "Idle", "Deactivated", "Yielded", "Preempted"};
+  constexpr std::array names{"LeaseEnded", "Idle", "Deactivated", "Yielded", "AskedToLeave"};
   return out << name_in(names, reason);
 }
 
@@ -116,7 +116,7 @@ std::ostream& operator<<(std::ostream& out, const LaunchOptions& options) {
     out << ", stall_timeout " << length_as_text(options.stall_timeout);
   if (options.idle_timeout) out << ", idle_timeout " << length_as_text(*options.idle_timeout);
   if (options.wait_policy != WaitPolicy::Adaptive) out << ", wait_policy " << options.wait_policy;
-  if (options.stream_capacity) out << ", stream_capacity " << *options.stream_capacity;
+  if (options.reply_stream_capacity) out << ", reply_stream_capacity " << *options.reply_stream_capacity;
   if (options.trace_capacity) out << ", trace_capacity " << *options.trace_capacity;
   return out << ", lease " << length_as_text(options.lease) << '}';
 }

@@ -111,7 +111,7 @@ bool service_start() {
 // Makes the kernels leave as soon as PyTorch frees, loads or synchronises. PyTorch's profiler needs this off.
 bool service_leave_on_demand(bool on) {
   return succeeds([&] {
-    if (const perch::LeaveOnDemand result = perch::set_leave_on_demand(on); result.is_on != on)
+    if (const perch::LeaveOnDemandResult result = perch::set_leave_on_demand(on); result.is_on != on)
       throw std::runtime_error(result.refusal);
   });
 }

@@ -10,7 +10,7 @@
 namespace perch {
 
 /// One measurement of how `LaunchContext::ticks` relates to `std::chrono::steady_clock`. It is a plain value.
-/// The two clocks drift apart, so measure again when `accuracy` has grown too large.
+/// The two clocks drift apart, so measure again when `max_error` has grown too large.
 class DeviceClock {
  public:
   /// Runs a short kernel of one thread, and waits for it. This is a launch, so its file needs the device
@@ -24,7 +24,7 @@ class DeviceClock {
   [[nodiscard]] std::chrono::steady_clock::time_point to_time(std::uint64_t ticks) const;
   /// The most by which a conversion of that time is wrong. It is the error of the measurement, and 500 parts
   /// in a million of the time between the two, which is the most by which Linux corrects its clock's rate.
-  [[nodiscard]] std::chrono::nanoseconds accuracy(std::chrono::steady_clock::time_point time) const;
+  [[nodiscard]] std::chrono::nanoseconds max_error(std::chrono::steady_clock::time_point time) const;
 
  private:
   explicit DeviceClock(const detail::ClockSample& sample) : sample_(sample) {}

@@ -129,10 +129,10 @@ class CompletionQueue {
                 tag);
   }
 
-  /// `co_await queue.wait(std::move(call))` suspends a coroutine of any library, and gives the call's
+  /// `co_await queue.async_wait(std::move(call))` suspends a coroutine of any library, and gives the call's
   /// `Result`. The thread that is in `next`, `next_for` or `try_next` when the call has ended resumes it.
   template <class Reply>
-  [[nodiscard]] detail::Awaiter<Reply> wait(Future<Reply>&& call) const {
+  [[nodiscard]] detail::Awaiter<Reply> async_wait(Future<Reply>&& call) const {
     return {state_, std::move(call)};
   }
 

@@ -30,7 +30,8 @@ class Join {
   std::uint32_t tag_ = 0;
 };
 
-/// Names the block that must run an item, by its `block_rank`: `ctx.spawn(item, perch::OnBlock{3});`.
+/// Names the block that must run an item, by its `block_rank`: `ctx.spawn(item, perch::OnBlock{3});`. The
+/// handler needs the trait `Joins`, and the item counts against `join_capacity` until it starts.
 enum class OnBlock : std::uint32_t {};
 
 }  // namespace perch

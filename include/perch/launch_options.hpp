@@ -62,7 +62,7 @@ struct LaunchOptions {
   WaitPolicy wait_policy = WaitPolicy::Adaptive;  ///< How a host thread waits for this kernel.
   /// Items that each ReplyStream can have unread: a power of two, up to 65,536. Unset is 64. It is for a
   /// handler that streams a reply, and no other.
-  std::optional<std::size_t> stream_capacity{};
+  std::optional<std::size_t> reply_stream_capacity{};
   /// Records that each block keeps, of 64 bytes of host memory each: a power of two, up to 2²⁰. Unset is
   /// 4,096. It is for a handler that has `Tracing::On`, and no other.
   std::optional<std::size_t> trace_capacity{};
@@ -139,8 +139,8 @@ struct LaunchOptions {
   [[nodiscard]] constexpr LaunchOptions with_wait_policy(WaitPolicy value) const {
     return detail::with(*this, &LaunchOptions::wait_policy, value);
   }
-  [[nodiscard]] constexpr LaunchOptions with_stream_capacity(std::size_t items) const {
-    return detail::with(*this, &LaunchOptions::stream_capacity, std::optional(items));
+  [[nodiscard]] constexpr LaunchOptions with_reply_stream_capacity(std::size_t items) const {
+    return detail::with(*this, &LaunchOptions::reply_stream_capacity, std::optional(items));
   }
   [[nodiscard]] constexpr LaunchOptions with_trace_capacity(std::size_t records) const {
     return detail::with(*this, &LaunchOptions::trace_capacity, std::optional(records));

@@ -27,17 +27,17 @@ struct WorkItem {
 
 /// Starts a JobCall. The host passes one to `call` or `call_async`, and the reply is the job's
 /// `Context::job_result` once its last item has run.
-template <class Payload, class Result>
+template <class Payload, class Reply>
 struct JobRequest {
   WorkItem<Payload> item;  ///< The job's first item, or range of items.
-  Result initial{};        ///< What the result starts as. It is trivially copyable, and at most 64 bytes.
+  Reply initial{};         ///< What the result starts as. It is trivially copyable, and at most 64 bytes.
 };
 
 /// An item and all that it spawns. A scheduled handler lists this in its `Accepts`, beside the
 /// `WorkItem<Payload>`, and has no overload for it. Like any ServerCall, it can be cancelled and can have a
 /// deadline.
-template <class Payload, class Result>
-using JobCall = ServerCall<JobRequest<Payload, Result>, Result>;
+template <class Payload, class Reply>
+using JobCall = ServerCall<JobRequest<Payload, Reply>, Reply>;
 
 /// How work moves between blocks.
 enum class SchedulingStrategy : std::uint8_t {
@@ -52,7 +52,8 @@ enum class SchedulingStrategy : std::uint8_t {
 /// A strategy, and its parameters.
 struct SchedulerConfig {
   SchedulingStrategy strategy = SchedulingStrategy::WorkStealing;  ///< How work moves between blocks.
-  /// A block steals while fewer items than this wait in it, from one in which at least as many do.
+  /// A block steals while fewer items than this wait in it, from one in which at least as many do. With
+  /// `Joins`, an idle block steals from one in which any wait.
   std::size_t steal_threshold = 4;
   std::size_t share_threshold = 64;     ///< A block shares the items that wait in it beyond this many.
   std::size_t max_steal_batch = 32;     ///< Queue entries that move at once, by any strategy: 1 to 32.

@@ -84,8 +84,8 @@ class Responder {
   // NOLINTEND(modernize-use-nodiscard)
 
   /// Adds an item to the stream, and releases this thread's earlier stores. While the caller has
-  /// `LaunchOptions::stream_capacity` items unread, it adds nothing and returns `Status::OutputFull`, so try
-  /// again in a later handler. It notices a cancellation or a deadline only once in that many items.
+  /// `LaunchOptions::reply_stream_capacity` items unread, it adds nothing and returns `Status::OutputFull`,
+  /// so try again in a later handler. It notices a cancellation or a deadline only once in that many items.
   [[nodiscard]] PERCH_DEVICE Status emit(const Value& item) const
     requires is_stream
   {

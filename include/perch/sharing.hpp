@@ -33,7 +33,7 @@ class YieldGuard {
 };
 
 /// What `set_leave_on_demand` did.
-struct LeaveOnDemand {
+struct LeaveOnDemandResult {
   bool is_on = false;     ///< Whether resident kernels now leave on demand.
   std::string refusal{};  ///< Why they do not, if that was asked for. Otherwise it is empty.
 };
@@ -44,6 +44,6 @@ struct LeaveOnDemand {
 ///
 /// On CUDA it takes the process's only CUPTI subscription, which a profiler needs. If that is missing or
 /// taken, or the backend has nothing like it, the result says so, and leases end such calls as before.
-LeaveOnDemand set_leave_on_demand(bool on);
+LeaveOnDemandResult set_leave_on_demand(bool on);
 
 }  // namespace perch

@@ -13,11 +13,11 @@ namespace perch {
 
 /// Why a kernel was off the GPU between two leases, as far as the host knows. Later releases may add values.
 enum class GapReason : std::uint8_t {
-  LeaseEnded,   ///< Its lease was over.
-  Idle,         ///< It is event-driven, and had no message.
-  Deactivated,  ///< `Kernel::deactivate` took it off.
-  Yielded,      ///< A YieldGuard took it off.
-  Preempted,    ///< It was asked to leave early, as for another kernel, a driver call or a change of routes.
+  LeaseEnded,    ///< Its lease was at least half over, or it left by itself.
+  Idle,          ///< It is event-driven, and had no message.
+  Deactivated,   ///< `Kernel::deactivate` took it off.
+  Yielded,       ///< A YieldGuard took it off.
+  AskedToLeave,  ///< It was asked to leave early, as for another kernel, a driver call or a change of routes.
 };
 
 /// Prints the name of the reason, as it is spelled in code.

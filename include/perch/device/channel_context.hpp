@@ -14,10 +14,6 @@ class ChannelWriter {
  public:
   /// Makes a writer that has no slot, for a thread that has nothing to put.
   ChannelWriter() = default;
-  /// @cond
-  PERCH_DEVICE ChannelWriter(std::byte* channel, std::uint32_t slot)
-      : slot_(channel, slot, detail::wire::ChannelLayout<Which>::puts) {}
-  /// @endcond
 
   /// Whether it has a slot.
   [[nodiscard]] PERCH_DEVICE explicit operator bool() const { return slot_.is_connected(); }
@@ -26,6 +22,12 @@ class ChannelWriter {
   PERCH_DEVICE void put(const typename Which::Value& value) { slot_.put(value); }
 
  private:
+  template <class>
+  friend class ChannelContext;
+
+  PERCH_DEVICE ChannelWriter(std::byte* channel, std::uint32_t slot)
+      : slot_(channel, slot, detail::wire::ChannelLayout<Which>::puts) {}
+
   detail::ChannelSlot<Which> slot_;
 };
 
@@ -37,10 +39,6 @@ class ChannelReader {
  public:
   /// Makes a reader that has no slot, for a thread that has nothing to get.
   ChannelReader() = default;
-  /// @cond
-  PERCH_DEVICE ChannelReader(std::byte* channel, std::uint32_t slot)
-      : slot_(channel, slot, detail::wire::ChannelLayout<Which>::gets) {}
-  /// @endcond
 
   /// Whether it has a slot.
   [[nodiscard]] PERCH_DEVICE explicit operator bool() const { return slot_.is_connected(); }
@@ -49,6 +47,12 @@ class ChannelReader {
   PERCH_DEVICE typename Which::Value get() { return slot_.get(); }
 
  private:
+  template <class>
+  friend class ChannelContext;
+
+  PERCH_DEVICE ChannelReader(std::byte* channel, std::uint32_t slot)
+      : slot_(channel, slot, detail::wire::ChannelLayout<Which>::gets) {}
+
   detail::ChannelSlot<Which> slot_;
 };
 

@@ -7,7 +7,7 @@
 namespace perch::detail::wire {
 
 inline constexpr std::uint32_t max_item_bytes = 1024;
-inline constexpr std::uint32_t max_stream_capacity = 65536;
+inline constexpr std::uint32_t max_reply_stream_capacity = 65536;
 
 struct CallSlot;
 struct CallCounters;

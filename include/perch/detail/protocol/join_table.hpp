@@ -10,8 +10,8 @@
 //  3. If the record names a block, the last arrival instead pushes it on that block's stack. It exchanges the
 //     head, and then releases `link`. The block takes the whole stack at once, and leaves a record that has
 //     no link yet for later, so nobody waits. Until it is taken, such a record is in the active count.
-//  4. `SchedulerCounts` has the number of records in use. A block that takes it past the capacity starts no
-//     other item, and the table has room for all that the running handlers may still open. So a search for a
+//  4. `SchedulerCounts` has the number of records in use. A worker that takes it past the capacity stops its
+//     block, and the table has room for all that one more batch of each worker may open. So a search for a
 //     free record always ends, and nothing is dropped.
 //  5. A block that finds the active count at zero reports the open joins in the same word, which no item can
 //     complete. It draws the report's number first, so the highest number is on the latest count.

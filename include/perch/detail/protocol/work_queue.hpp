@@ -10,16 +10,17 @@
 //  1. Only a block's own warps touch its deques, each while it holds the block's lock, which lane 0 takes for
 //     the warp. A warp that holds the lock runs no handler, and waits for no other block and not for the
 //     host.
-//  2. Once a pool is past its capacity, no item starts and none is taken in. Each pool has spare room for all
-//     that the running handlers may still spawn, so nothing is ever dropped. An item from outside the block
-//     waits where it is while its level has half of an equal share, so only spawning can exhaust a pool.
+//  2. Once a pool is past its capacity, nothing is popped or taken in, and each worker runs at most one more
+//     batch. Each pool has spare room for all that those may spawn, so nothing is ever dropped. An item from
+//     outside the block waits where it is while its level has half of an equal share, so only spawning can
+//     exhaust a pool.
 //  3. A sender claims a free TransferSlot by compare-exchange, writes the batch, and releases `state` as
 //     full. The owner acquires that, and releases it as free once it has the batch. Nobody waits at either
 //     step, and a block whose epoch ends finds the batch in its next epoch.
 //  4. The active count covers the full TransferSlots, and the blocks that may have an item waiting or
-//  running.
-//     A block increments it before any other block can know of its work, and decrements it, with a release,
-//     after that work. At zero, therefore, all the work that was taken in earlier has run.
+//     running. A block increments it before any other block can know of its work, unless the owner of a
+//     RangeOffer still covers that work. It decrements it, with a release, after that work. At zero,
+//     therefore, all the work that was taken in earlier has run.
 //  5. A block releases `taken` before it tells a sender that it has the item. It copies `taken` to `finished`
 //     only after it has seen the active count at zero. A host that finds every sender's items gone, and then
 //     the two equal in every block, therefore knows that those items have run, with all that they spawned.
@@ -79,7 +80,7 @@ struct QueueSummary {
   std::uint16_t nonempty;   // A bit for each level that has an entry.
   std::uint8_t stops;       // The reasons above for which workers must stop.
   std::uint8_t ring_level;  // No other level has entries in shared memory.
-  std::uint16_t running;    // The items that worker groups took when they last held the lock.
+  std::uint16_t running;    // The items that worker groups last took from the queue, claimed or were handed.
   std::uint16_t busy;       // The groups that took any. Such a group may have more in its warp cache.
 
   [[nodiscard]] constexpr bool is_idle() const { return nonempty == 0 && running == 0; }
@@ -139,7 +140,7 @@ struct Tickets {
 // A range that any block may take a part of. Its entry follows.
 struct alignas(max_alignment) RangeOffer {
   std::uint64_t tickets;  // A Tickets.
-  std::uint32_t copied;   // The parts that are in some block's queue.
+  std::uint32_t copied;   // The parts that some active block has.
   std::uint32_t part;     // The items in each part but the last.
 };
 
@@ -177,8 +178,8 @@ struct PostedMessage {
 };
 
 // The start of the scheduler's shared memory. One entry follows it, then the ring, and then the warp
-// caches. Between epochs the caches are empty, and the rest is saved in device memory, where the pool and its
-// page tables follow.
+// caches or hand-off slots. Between epochs those are empty, and the rest is saved in device memory, where the
+// pool and its page tables follow.
 struct alignas(max_alignment) SchedulerShared {
   std::uint64_t summary;             // A QueueSummary.
   std::uint64_t waiting;             // The items in the deques.
@@ -263,7 +264,8 @@ struct SchedulerLayout {
   [[nodiscard]] constexpr std::uint32_t saved_shared() const {
     return offer() + std::uint32_t{sizeof(RangeOffer)} + stride;
   }
-  // These two are offsets from the SchedulerShared. In shared memory, the warp caches are at `pool`.
+  // These two are offsets from the SchedulerShared. In shared memory, the warp caches or hand-off slots are
+  // at `pool`.
   [[nodiscard]] constexpr std::uint32_t ring() const {
     return std::uint32_t{sizeof(SchedulerShared)} + stride;
   }

@@ -28,10 +28,12 @@ class HandOff {
   }
   [[nodiscard]] PERCH_DEVICE std::uint32_t idle_workers() const { return backend::count_bits(word().load()); }
 
-  // The caller holds the lock.
+  // The caller holds the lock. This releases too, because a receiver may read this store instead of the
+  // giver's.
   PERCH_DEVICE void set_listed(bool is_listed) const {
+    const std::uint32_t own = 1U << worker_;
     if (thread_.lane() == 0)
-      word().store((word().load() & ~(1U << worker_)) | (is_listed ? 1U << worker_ : 0U));
+      word().store(is_listed ? word().load() | own : word().load() & ~own, std::memory_order::release);
   }
 
   // Calls `fill(n, slot)` for the slot of each of `count` idle workers, and starts those. It returns false if

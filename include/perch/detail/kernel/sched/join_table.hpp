@@ -134,7 +134,7 @@ class JoinTable {
         thread);
   }
 
-  // A worker that sees this stops the block when it next holds the lock.
+  // A worker that sees this stops the block when it next goes to the queue.
   [[nodiscard]] PERCH_DEVICE bool has_fault() const {
     return BlockRef<std::uint32_t>(deques_.shared().fault).load() != 0;
   }

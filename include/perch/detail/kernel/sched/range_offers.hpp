@@ -89,7 +89,7 @@ class RangeOffers {
   }
   PERCH_DEVICE void confirm_claim() const { claim_state().store(confirmed, std::memory_order::release); }
 
-  // ---- Lane 0 of the scheduler warp makes these calls. ----
+  // ---- Lane 0 of the scheduler warp makes these calls, or any thread once the workers have stopped. ----
 
   [[nodiscard]] PERCH_DEVICE bool has_claim() const {
     return claim_state().load(std::memory_order::acquire) == confirmed;

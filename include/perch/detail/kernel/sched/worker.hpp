@@ -183,7 +183,8 @@ class Worker {
       items += backend::count_bits(lanes);
       has_range |= spawned[at].entry.count > 1;
     }
-    if (items == 0) return false;
+    // A handed item can start after later ones, which only the default order allows.
+    if (items == 0 || (items > 1 && work_order_of<Handler>() != WorkOrder::NewestFirst)) return false;
     const wire::QueueSummary summary = deques_.summary();
     if (thread_.warp_any(either(has_range, summary.nonempty != 0, must_take_lock(summary),
                                 hand_off().idle_workers() < items - 1)))
