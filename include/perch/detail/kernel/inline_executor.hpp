@@ -119,7 +119,7 @@ class InlineExecutor {
   // Handles one staged message from the host, and returns its record if the kernel is traced.
   [[nodiscard]] PERCH_DEVICE wire::TraceRecord handle(const Stage& stage, BatchPlace place) {
     const std::uint32_t index = place.index;
-    const std::uint64_t began = tracer().now();
+    const std::uint64_t began = tracer().begin();
     SendState<scope> sends;
     if constexpr (HasK2k<Handler>) {
       const wire::Header header = stage.headers[index];

@@ -49,8 +49,13 @@ class Tracer {
 
   // ---- Every thread of a group calls these around a handler ----
 
-  [[nodiscard]] PERCH_DEVICE std::uint64_t now() const {
-    if constexpr (is_on) return block_.thread.ticks();
+  // Returns the time, and waits for the group, so that no thread starts before the leader's time.
+  [[nodiscard]] PERCH_DEVICE std::uint64_t begin() const {
+    if constexpr (is_on) {
+      const std::uint64_t began = now();
+      sync_group();
+      return began;
+    }
     return 0;
   }
 
@@ -59,8 +64,7 @@ class Tracer {
                                            [[maybe_unused]] const wire::Header& header,
                                            [[maybe_unused]] const wire::Outcome& outcome) const {
     if constexpr (is_on) {
-      if constexpr (scope == Scope::Block) block_.thread.sync_block();
-      if constexpr (scope == Scope::Warp) block_.thread.sync_warp();
+      sync_group();
       if (is_leader()) {
         const bool has_failed = outcome.failed() && !outcome.is_forwarded();
         return {0,
@@ -137,6 +141,11 @@ class Tracer {
     return handles_in_order(scope) ? 0
            : scope == Scope::Warp  ? block_.thread.warp_rank()
                                    : block_.thread.thread_rank();
+  }
+  [[nodiscard]] PERCH_DEVICE std::uint64_t now() const { return block_.thread.ticks(); }
+  PERCH_DEVICE void sync_group() const {
+    if constexpr (scope == Scope::Block) block_.thread.sync_block();
+    if constexpr (scope == Scope::Warp) block_.thread.sync_warp();
   }
   [[nodiscard]] PERCH_DEVICE bool is_leader() const {
     return scope == Scope::Thread ||

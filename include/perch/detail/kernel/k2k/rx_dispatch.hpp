@@ -29,7 +29,7 @@ PERCH_DEVICE void dispatch_slot(const Block<Handler>& block, RxSlotView<Handler>
   sends.token = received.token;
   const Dispatcher<Handler> dispatcher(block);
   const Tracer<Handler> tracer(block);
-  const std::uint64_t began = tracer.now();
+  const std::uint64_t began = tracer.begin();
   if constexpr (!is_grid)
     dispatcher.template handle_one_of<End, First>(type, stage, 0, sends);
   else if (type < Traits::count)

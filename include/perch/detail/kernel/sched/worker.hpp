@@ -190,7 +190,7 @@ class Worker {
                                 hand_off().idle_workers() < items - 1)))
       return false;
     const auto store = [&](std::uint32_t rank, Entry& slot) {
-      for (std::uint32_t at = 0; at < spawned.size(); ++at) {
+      for (std::uint32_t at = 0; at != spawned.size(); ++at) {
         if (ranks[at] == rank) slot = spawned[at].entry;
       }
     };
