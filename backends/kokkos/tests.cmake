@@ -12,10 +12,13 @@ if(PERCH_SANITIZERS MATCHES thread)
                       OPTIONS --seed 2 --exclude */OneAtATime Residency.KernelsThatEachFill* ${tag_cases})
 elseif(PERCH_SANITIZERS)
   # Clang turns this check on by default, and it then maps a second stack for every fiber, which is very slow.
-  add_conformance_run(conformance.amd PERCH_PROFILE=amd ASAN_OPTIONS=detect_stack_use_after_return=0
+  add_conformance_run(conformance.nvidia PERCH_PROFILE=nvidia ASAN_OPTIONS=detect_stack_use_after_return=0
                       OPTIONS --exclude ${tag_cases})
 else()
-  add_conformance_run(conformance.nvidia PERCH_PROFILE=nvidia)
+  option(PERCH_TEST_BOTH_PROFILES "Also run the cases under the nvidia profile, as both sanitized presets do" ON)
+  if(PERCH_TEST_BOTH_PROFILES)
+    add_conformance_run(conformance.nvidia PERCH_PROFILE=nvidia)
+  endif()
   add_conformance_run(conformance.amd.shuffled PERCH_PROFILE=amd OPTIONS --seed 1)
 endif()
 
