@@ -2,10 +2,9 @@
 //
 // To ThreadSanitizer a block is one thread, because its fibers share an OS thread. In this mode the real
 // atomic operations are relaxed, and the order that a kernel asks for is reported through annotations:
-//  1. A word has two of ThreadSanitizer's synchronisation objects. The one at its own address has system
-//  scope,
-//     and the host's std::atomic_ref uses it too. The other is for the blocks of one device. An operation
-//     uses those that its scope covers, so a scope that is too narrow orders nothing.
+//  1. A word has two of ThreadSanitizer's synchronisation objects. The one at its own address has
+//     system scope, and the host's std::atomic_ref uses it too. The other is for the blocks of one device.
+//     An operation uses those that its scope covers, so a scope that is too narrow orders nothing.
 //  2. ThreadSanitizer has no fences, so a block has idle fibers that serve as vector clocks. A release fence
 //     copies the block's clock to one, which each later store releases. Each load acquires into another,
 //     which a later acquire fence copies to the block. Each scope has such a pair.
