@@ -5,8 +5,7 @@
 //  1. `lock_` guards the sources and `is_signalled_`. No code of the application runs under it, and no kernel
 //     or subscription is destroyed under it.
 //  2. The eventfd is readable exactly while `is_signalled_` is set. The watcher sets that when some source
-//  has
-//     a result, and takes none itself. A caller clears it when it finds no result.
+//     has a result, and takes none itself. A caller clears it when it finds no result.
 //  3. `changes_` advances after every change that can give a sleeping thread something to poll.
 #include "perch/completion_queue.hpp"
 

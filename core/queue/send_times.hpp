@@ -3,8 +3,7 @@
 // Invariants
 //  1. Only the holder of the mailbox's `senders` writes. Any thread may read.
 //  2. Each entry is a seqlock, whose version is the message's number: a writer clears that, writes the time,
-//  and
-//     then sets it. A reader that finds the number before and after the time has that message's time.
+//     and then sets it. A reader that finds the number before and after the time has that message's time.
 #pragma once
 
 #include <atomic>

@@ -5,8 +5,7 @@
 //  1. Only the block writes the ring. A thread takes a record's number from a counter in shared memory, which
 //     the block saves in `TraceRing::count` between epochs.
 //  2. A record is a packet of flagged words, whose flag counts the laps of the ring. The host ignores one
-//  whose
-//     flags do not all match its number, so it never sees a record that is half overwritten.
+//     whose flags do not all match its number, so it never sees a record that is half overwritten.
 //  3. A group's Handled record has a greater number than the Sent records of that handler, and a lesser one
 //     than those of the group's next. That is how the host finds a hop's cause.
 #pragma once

@@ -81,6 +81,13 @@ __device__ bool is_plainly_shared(const void* word, Order order) {
   return Reach == MemoryScope::Block && order == Order::relaxed && __isShared(word) != 0;
 }
 
+// With __isGlobal, nvcc 13.0 emits invalid IR for some grid-scope kernels, and aborts.
+__device__ inline bool is_global(const void* word) {
+  unsigned result = 0;
+  asm("{ .reg .pred p; isspacep.global p, %1; selp.u32 %0, 1, 0, p; }" : "=r"(result) : "l"(word));
+  return result != 0;
+}
+
 __device__ inline unsigned shared_address(const void* word) {
   return static_cast<unsigned>(__cvta_generic_to_shared(word));
 }
@@ -202,7 +209,7 @@ __device__ T atomic_update(T* word, T value, Order order) {
     // With a generic address, ptxas waits for these instructions to find out whether the word was in shared
     // memory, which lacks them. For another block's it then falls back on a plain load and store, which is
     // not atomic.
-    if (__isGlobal(word) != 0) return atom<Operation, Reach, true>(word, value, order);
+    if (is_global(word)) return atom<Operation, Reach, true>(word, value, order);
     T old = atomic_load<Reach>(word, Order::relaxed);
     while (!atomic_compare_exchange<Reach>(word, old, updated<Operation>(old, value), order)) {
     }

@@ -7,8 +7,7 @@
 //     acquiring compare-exchange. Its leader releases it as Empty after the group's barrier, and with it the
 //     outcome and the reply.
 //  2. The scheduler warp waits for that, which is safe because workers outlast it. If the block has failed,
-//  no
-//     worker will come, so it takes the message back unless one has it already.
+//     no worker will come, so it takes the message back unless one has it already.
 #pragma once
 
 #include <span>

@@ -5,8 +5,7 @@
 //  1. Only the scheduler warp raises a tx endpoint's limit, with a release that follows its acquiring read of
 //     the receiver's progress.
 //  2. A worker starts items under the block's lock, and only if every tx endpoint has credit for all that
-//  they
-//     and the running items may send. What a running item has sent already counts twice, which is safe.
+//     they and the running items may send. What a running item has sent already counts twice, which is safe.
 //  3. The scheduler warp makes that check for an ordinary message, also under the lock. No item starts from
 //     then until a worker has taken a message, so items cannot take the credit first.
 //  4. The last `cost` slots of the block's link to itself are for the messages that came on that link.
