@@ -27,11 +27,10 @@ struct Pacing {
     return {std::chrono::microseconds(100), std::chrono::milliseconds(2), 32};
   }
 
-  // A completion queue can wait for hours, so it comes to wake less often. In a virtual machine each
-  // wake-up can cost 20 µs of processor time.
+  // A completion queue can wait for hours, so it comes to wake less often.
   [[nodiscard]] static constexpr Pacing of_queue(WaitPolicy policy, bool may_spin) {
     Pacing pacing = of(policy, may_spin);
-    pacing.max_sleep = std::chrono::milliseconds(4);
+    pacing.max_sleep = std::chrono::milliseconds(2);
     return pacing;
   }
 };

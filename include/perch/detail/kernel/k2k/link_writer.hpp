@@ -195,14 +195,10 @@ class LinkWriter {
       const auto [route, slot] = *args.prepared;
       const bool is_routed = route.leads_to(to);
       const bool is_allowed = args.reservation.allows_fast_path();
-      // In `fence_link` ptxas predicates both fences, and the one that is skipped still takes 140 ns on an
-      // H100. So a link that needs system scope takes the general path.
-      const bool has_scope = !Ordered || !slot.is_system;
       // With `&&`, nvcc puts the stores behind a taken branch.
-      // NOLINTNEXTLINE(readability-implicit-bool-conversion)
-      if (!(is_routed & is_allowed & has_scope)) return false;
+      if (!(is_routed & is_allowed)) return false;  // NOLINT(readability-implicit-bool-conversion)
       set_holder(to, message);
-      if (Ordered) fence(std::memory_order::release);
+      if (Ordered) fence_link(slot.is_system, std::memory_order::release);
       write_value(slot, wire::PacketHeader::make(to.type, sizeof(Message)).head(args.token), message);
       wire::Endpoint& tx = k2k_.tx()[route.tx()];
       tx.position = slot.position + 1;
