@@ -17,6 +17,7 @@
 #include "core/api/completion_sources.hpp"
 #include "core/k2k/message_types.hpp"
 #include "core/support/change_counter.hpp"
+#include "core/support/polling_budget.hpp"
 #include "core/support/waiter.hpp"
 
 namespace perch {
@@ -69,12 +70,12 @@ class CompletionState : Noncopyable {
     // A coroutine may start a call that ends at once, again and again, so a wait whose time is up resumes
     // only about as many more as were waiting then.
     std::optional<std::size_t> resumptions_left;
-    std::uint32_t seen = changes_.count();
+    Sleeper sleeper{changes_.count()};
     for (bool is_first = true;; is_first = false) {
       Polled polled = poll(is_first);
       if (!polled.ready) {
         if (polled.sources == 0 && ends_if_empty) return std::nullopt;
-        if (!waiter.spin(static_cast<std::uint32_t>(polled.sources) * 4 + 4) && !pause(waiter, seen))
+        if (!waiter.spin(static_cast<std::uint32_t>(polled.sources) * 4 + 4) && !pause(waiter, sleeper))
           return std::nullopt;
         continue;
       }
@@ -109,6 +110,12 @@ class CompletionState : Noncopyable {
   struct Polled {
     std::optional<Ready> ready;
     std::size_t sources = 0;  // This many are left.
+  };
+
+  // What a thread keeps from one pause to the next.
+  struct Sleeper {
+    std::uint32_t seen = 0;  // This is the count of `changes_` before the last poll.
+    PollingBudget budget{};
   };
 
   // A thread that polls would take the lock again before any other could, so it lets those go first.
@@ -148,23 +155,24 @@ class CompletionState : Noncopyable {
     std::exchange(ready.continuation->resume, nullptr)();
   }
 
-  // `seen` was read before the last poll, and this reads it again for the next. A change restarts the pacing,
-  // because a call that was just added is likely to end soon.
-  [[nodiscard]] bool pause(Waiter& waiter, std::uint32_t& seen) {
-    const bool has_time =
-        waiter.pause_by([&](Clock::duration length) { changes_.sleep_while(seen, length); });
-    if (const std::uint32_t now = changes_.count(); std::exchange(seen, now) != now) waiter.progressed();
+  // A change restarts the pacing, because a call that was just added is likely to end soon.
+  [[nodiscard]] bool pause(Waiter& waiter, Sleeper& sleeper) {
+    const bool has_time = waiter.pause_by([&](Clock::duration longest) {
+      changes_.sleep_while(sleeper.seen, sleeper.budget.shorten(longest, thread_cpu_time));
+    });
+    if (const std::uint32_t now = changes_.count(); std::exchange(sleeper.seen, now) != now)
+      waiter.progressed();
     return has_time;
   }
 
   void watch() {
-    std::uint32_t seen = changes_.count();
+    Sleeper sleeper{changes_.count()};
     for (Waiter waiter = make_waiter(Wait::up_to(forever)); !is_closing_;) {
       if (watch_once()) {
-        static_cast<void>(pause(waiter, seen));
+        static_cast<void>(pause(waiter, sleeper));
       } else {
-        changes_.sleep_while(seen);
-        seen = changes_.count();
+        changes_.sleep_while(sleeper.seen);
+        sleeper = {changes_.count()};
         waiter = make_waiter(Wait::up_to(forever));
       }
     }

@@ -27,10 +27,11 @@ struct Pacing {
     return {std::chrono::microseconds(100), std::chrono::milliseconds(2), 32};
   }
 
-  // A completion queue can wait for hours, so it comes to wake less often.
+  // A completion queue can wait for hours, so it comes to wake less often. It sleeps this long only if its
+  // PollingBudget needs that.
   [[nodiscard]] static constexpr Pacing of_queue(WaitPolicy policy, bool may_spin) {
     Pacing pacing = of(policy, may_spin);
-    pacing.max_sleep = std::chrono::milliseconds(2);
+    pacing.max_sleep = std::chrono::milliseconds(20);
     return pacing;
   }
 };

@@ -53,7 +53,8 @@ class Waiter {
     } else if (quiet < pacing_.yield_until) {
       std::this_thread::yield();
     } else {
-      sleep(std::clamp<Clock::duration>(quiet / pacing_.sleep_divisor, min_sleep, pacing_.max_sleep));
+      const Clock::duration length = std::min(quiet / pacing_.sleep_divisor, wait_.limit - (now - began_));
+      sleep(std::clamp<Clock::duration>(length, min_sleep, pacing_.max_sleep));
     }
     return true;
   }

@@ -9,6 +9,7 @@ target_sources(perch-test-internals PRIVATE
   launch.cpp
   layout.cpp
   lifecycle.cpp
+  pacing.cpp
   peers.cpp
   residency_eviction.cpp
   residency_manager.cpp
