@@ -45,8 +45,8 @@ inline std::size_t shared_bytes_for_scheduler(const KernelDescriptor& descriptor
                                               const LaunchOptions& options) {
   const wire::SchedulerLayout region = region_layout(descriptor, options);
   constexpr std::size_t narrowest_warp = 32;
-  const bool hands_off = can_hand_off(descriptor.scope, descriptor.has_joins, descriptor.max_sends) &&
-                         options.scheduler.scheduler.priority_levels == 1;
+  const bool hands_off = can_hand_off(descriptor.scope, descriptor.has_joins, descriptor.max_sends,
+                                      options.scheduler.scheduler.priority_levels > 1);
   const std::size_t entries = hands_off ? options.block_size / narrowest_warp
                                         : shared_entries(descriptor, options).cached * options.block_size;
   return region.pool() + entries * region.stride;

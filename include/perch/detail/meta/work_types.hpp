@@ -153,8 +153,8 @@ constexpr bool can_cache(Scope scope, std::uint32_t max_spawns, std::uint32_t ma
 }
 
 // Whether its workers can hand items straight to one another.
-constexpr bool can_hand_off(Scope scope, bool has_joins, std::uint32_t max_sends) {
-  return scope == Scope::Warp && has_joins && max_sends == 0;
+constexpr bool can_hand_off(Scope scope, bool has_joins, std::uint32_t max_sends, bool has_levels) {
+  return scope == Scope::Warp && has_joins && max_sends == 0 && !has_levels;
 }
 
 template <class Handler>

@@ -83,6 +83,11 @@ struct QueueSummary {
   std::uint16_t running;    // The items that worker groups last took from the queue, claimed or were handed.
   std::uint16_t busy;       // The groups that took any. Such a group may have more in its warp cache.
 
+  constexpr void count_as_running(std::uint32_t items, std::uint32_t groups) {
+    running = static_cast<std::uint16_t>(running + items);
+    busy = static_cast<std::uint16_t>(busy + groups);
+  }
+
   [[nodiscard]] constexpr bool is_idle() const { return nonempty == 0 && running == 0; }
   // This is one test of the first word, because the hot loop makes it.
   [[nodiscard]] constexpr bool has_stop_or_level_before(std::uint32_t level) const {

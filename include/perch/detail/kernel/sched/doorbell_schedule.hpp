@@ -13,7 +13,7 @@
 namespace perch::detail {
 
 // A busy block reads its doorbell, and reports its progress, this many times less often than an idle one.
-inline constexpr std::uint64_t busy_intervals = 8;
+inline constexpr std::uint64_t busy_scheduler_intervals = 8;
 
 // Every lane of the scheduler warp makes each call.
 template <class Handler>
@@ -36,7 +36,7 @@ class DoorbellSchedule {
       const std::uint64_t period_began = (now - delay) & ~(params.busy_period_ticks - 1);
       if (thread.warp_any(counts_.active() > 0 && period_began < earliest_)) return false;
     }
-    earliest_ = now + (is_active && !HasJoins<Handler> ? busy_intervals : 1) * params.publish_ticks;
+    earliest_ = now + (is_active && !HasJoins<Handler> ? busy_scheduler_intervals : 1) * params.publish_ticks;
     return true;
   }
 

@@ -46,8 +46,7 @@ class HandOff {
       PERCH_DETAIL_ROLLED
       for (std::uint32_t at = 0; at < count; ++at, idle &= idle - 1)
         fill(at, deques_.hand_off_slot(backend::lowest_bit(idle)));
-      queue.summary.running = static_cast<std::uint16_t>(queue.summary.running + count);
-      queue.summary.busy = static_cast<std::uint16_t>(queue.summary.busy + count);
+      queue.summary.count_as_running(count, count);
       thread_.sync_warp();
       if (thread_.lane() == 0) word().store(idle, std::memory_order::release);
     }

@@ -387,7 +387,7 @@ class SchedulerWarp {
 
   PERCH_DEVICE void report_progress(std::uint64_t now, bool is_running, bool has_work) {
     if (now < reports_at_) return;
-    reports_at_ = now + (is_running ? busy_intervals : 1) * params().publish_ticks;
+    reports_at_ = now + (is_running ? busy_scheduler_intervals : 1) * params().publish_ticks;
     const SendReporter<Handler> reporter(block_);
     reporter.report_sends();
     if (thread_.lane() == 0)

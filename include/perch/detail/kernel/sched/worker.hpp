@@ -63,7 +63,7 @@ class Worker {
   static constexpr bool has_offers = MayOfferRanges<Handler> && !HasLevels;
   static constexpr bool sends = SendCredit<Handler>::is_needed;
   static constexpr bool hands_off =
-      can_hand_off(scope, HasJoins<Handler>, HandlerTraits<Handler>::max_sends) && !HasLevels;
+      can_hand_off(scope, HasJoins<Handler>, HandlerTraits<Handler>::max_sends, HasLevels);
   // While other workers are running, one looks for offers only after this many polls. Each look is a trip to
   // device memory, during which it would miss what they spawn.
   static constexpr std::uint32_t polls_before_offers = 32;
@@ -255,8 +255,7 @@ class Worker {
 
   PERCH_DEVICE void count_as_running(std::uint32_t items, wire::QueueSummary& summary) {
     running_ = items;
-    summary.running = static_cast<std::uint16_t>(summary.running + items);
-    summary.busy = static_cast<std::uint16_t>(summary.busy + least(items, 1U));
+    summary.count_as_running(items, least(items, 1U));
   }
 
   // Under the lock, pushes the warp cache and the spawned items, and pops the next items unless the block
