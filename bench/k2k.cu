@@ -1,5 +1,5 @@
 // The rows k2k_hop, k2k_hop_bare and k2k_hop_cluster time a message from one handler to another, against one
-// polled word, and channel_hop does the same for a channel. The rows call_k2k, pipeline and pipeline_bare
+// polled word, and channel_hop does the same for a channel. The rows named call_k2k and pipeline
 // time a call to one such handler or through three. The row k2k_rate counts the messages handled among one
 // block per multiprocessor, against fetch-adds on one counter.
 #include <cooperative_groups.h>
@@ -263,6 +263,35 @@ bench::Figures call_k2k() {
   return bench::interleave(3s, side(chain[Called]), side(plain)).at(0.5);
 }
 
+// Calls a kernel while a message goes back and forth between it and another, and then while none does. The
+// pauses let it stop expecting the host, and cover every phase of its polling.
+bench::Figures call_k2k_busy() {
+  const auto pair = spawn_chain<Ordering::ReleaseAcquire>(2);
+  const bench::ScopedActivation first(pair[0]);
+  const bench::ScopedActivation second(pair[1]);
+  pair[1].call(perch::Router(perch::Device()).route<Message64, Message64>(pair[1], pair[0]));
+  const auto time_calls = [&](bench::Samples& samples) {
+    for (std::uint32_t call = 0; call < 40; ++call) {
+      bench::spin_until(bench::Clock::now() + 100us + 3us * call);
+      Message64 reply{};
+      samples.push_back(
+          bench::microseconds_of([&] { reply = pair[0].call(message_from<Message64>(hops, call)); }));
+      bench::require(reply == message_from<Message64>(hops + 1, call), "a call gave a wrong answer");
+    }
+  };
+  const auto busy = [&](bench::Samples& samples) {
+    auto reply = pair[0].call_async(message_from<Message64>(0));
+    bench::Samples round;
+    time_calls(round);
+    // If the host was paused, the hops may have ended before the calls.
+    if (!reply.ready()) samples.insert(samples.end(), round.begin(), round.end());
+    bench::require(reply.get() == message_from<Message64>(hops + 1), "the message came back changed");
+  };
+  const bench::Comparison samples = bench::interleave(3s, busy, time_calls);
+  bench::require(!samples.perch.empty(), "the hops always ended before the calls");
+  return samples.at(0.5);
+}
+
 template <Ordering Order>
 bench::Figures pipeline() {
   const auto chain = spawn_chain<Order>(3);
@@ -379,6 +408,7 @@ const bool registered =
     bench::add_row("channel_hop_one_thread", "ns", {}, channel_hop<16>) &&
     bench::add_row("call_k2k", "us", bench::at_most(1.2), call_k2k<0>) &&
     bench::add_row("call_k2k_receiver", "us", {}, call_k2k<1>) &&
+    bench::add_row("call_k2k_busy", "us", {}, call_k2k_busy) &&
     bench::add_row("pipeline", "us", bench::at_most(0.75), pipeline<Ordering::ReleaseAcquire>) &&
     bench::add_row("pipeline_bare", "us", bench::at_most(0.55), pipeline<Ordering::MessageOnly>);
 

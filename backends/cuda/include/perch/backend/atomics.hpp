@@ -74,6 +74,18 @@ __device__ void fence(Order order) {
   }
 }
 
+// Left to itself, ptxas predicates both fences, and one that is predicated off still takes up to 140 ns on an
+// H100. It does not predicate a warp barrier, so that makes it branch.
+__device__ inline void fence_device_or_system(bool is_system, Order order) {
+#if __CUDA_ARCH__ >= 900
+  // An acquire is the same instruction at both scopes.
+  if (order == Order::acquire) return fence<MemoryScope::System>(order);
+#endif
+  if (!is_system) return fence<MemoryScope::Device>(order);
+  fence<MemoryScope::System>(order);
+  __syncwarp(__activemask());
+}
+
 // Inline PTX hides an address from the compiler, which then cannot use the instructions for shared memory.
 // The compiler evaluates this test at compile time wherever it knows the address space.
 template <MemoryScope Reach>

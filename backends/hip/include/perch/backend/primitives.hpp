@@ -82,6 +82,10 @@ __device__ void fence(std::memory_order order) {
 }
 #undef PERCH_FENCE
 
+__device__ inline void fence_device_or_system(bool is_system, std::memory_order order) {
+  is_system ? fence<MemoryScope::System>(order) : fence<MemoryScope::Device>(order);
+}
+
 __device__ inline void sync_block() { __syncthreads(); }
 
 // In a block of one wave __syncthreads_or is only a vote, and orders nothing.

@@ -191,6 +191,10 @@ void fence(std::memory_order order) {
   if (checks_ordering) order_fence(Reach, order);
 }
 
+inline void fence_device_or_system(bool is_system, std::memory_order order) {
+  is_system ? fence<MemoryScope::System>(order) : fence<MemoryScope::Device>(order);
+}
+
 using Vec16 = WordPair;
 #define PERCH_DETAIL_TO_REGISTERS(value) (value)
 

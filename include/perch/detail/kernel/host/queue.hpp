@@ -52,11 +52,17 @@ class HostQueue {
     return *as<wire::BlockStatus>(base_ + sizeof(wire::Doorbell));
   }
 
-  // Reads the doorbell without its packet. Every lane of a warp calls this, and gets the same result.
-  [[nodiscard]] PERCH_DEVICE DoorbellState read_doorbell(const LaunchContext& thread) const {
+  // Reads the doorbell without its packet, and calls `meanwhile` while that load is in flight. Every lane of
+  // a warp calls this, and gets the same result.
+  [[nodiscard]] PERCH_DEVICE DoorbellState read_doorbell(const LaunchContext& thread,
+                                                         const auto& meanwhile) const {
     static_assert(wire::Doorbell::control_word == 0 && wire::Doorbell::tail_word == 1);
     const auto [control, tail] = backend::load_pair(reinterpret_cast<WordPair*>(&doorbell()));
+    meanwhile();
     return uniform(thread, DoorbellState{control, wire::published_by(tail)});
+  }
+  [[nodiscard]] PERCH_DEVICE DoorbellState read_doorbell(const LaunchContext& thread) const {
+    return read_doorbell(thread, [] {});
   }
 
   // ---- The input ring ----

@@ -72,8 +72,7 @@ class Arbiter {
                               : Method::None;
     const bool runs_every_round = state_.is_sweeping || (state_.follows_host() && method == Method::None) ||
                                   state_.tail != next || lease().is_over(state_.control, state_.now);
-    state_.busy_until =
-        runs_every_round ? 0 : least(state_.published_at + busy_intervals * interval, state_.lease_ends);
+    state_.busy_until = runs_every_round ? 0 : least(busy_deadline(), state_.lease_ends);
     state_.idle_until = slept ? 0 : idle_deadline(method);
     thread_.sync_warp();
     if (thread_.lane() != 0) return;
@@ -95,6 +94,13 @@ class Arbiter {
 
  private:
   [[nodiscard]] PERCH_DEVICE Lease lease() const { return {block_.params, state_.lease_ends}; }
+
+  // Returns when a busy block next publishes. All blocks do so at the same times, so a chain of them stops
+  // once for that, and not once for each.
+  [[nodiscard]] PERCH_DEVICE std::uint64_t busy_deadline() const {
+    const auto period = static_cast<std::uint32_t>(busy_intervals * k2k_.params().publish_ticks);
+    return state_.published_at + (period - static_cast<std::uint32_t>(state_.published_at) % period);
+  }
 
   // Returns when the Arbiter must next run if no message comes. Once the host knows that the block has
   // stalled, a block that reads the doorbell without the Arbiter has nothing more to do.
@@ -218,13 +224,13 @@ class Arbiter {
   PERCH_DEVICE void sync_with_host(std::uint64_t next) {
     const std::uint64_t interval = k2k_.params().publish_ticks;
     const bool is_idle = state_.now - state_.idle_since >= interval;
-    const bool is_due = state_.now >= state_.published_at + (is_idle ? interval : busy_intervals * interval);
-    if (is_due) publish_progress(block_, state_, next);
-    if (is_due || (state_.follows_host() && state_.tail == next)) {
-      const DoorbellState doorbell = block_.queue.read_doorbell(thread_);
-      state_.control = doorbell.control;
-      state_.tail = doorbell.tail;
-    }
+    const bool is_due = state_.now >= (is_idle ? state_.published_at + interval : busy_deadline());
+    if (!is_due && (!state_.follows_host() || state_.tail != next)) return;
+    const DoorbellState doorbell = block_.queue.read_doorbell(thread_, [&] {
+      if (is_due) publish_progress(block_, state_, next);
+    });
+    state_.control = doorbell.control;
+    state_.tail = doorbell.tail;
   }
 
   const Block<Handler>& block_;

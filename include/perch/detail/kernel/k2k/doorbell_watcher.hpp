@@ -10,8 +10,8 @@
 //    the doorbell has words.
 //
 // A copy in flight delays the block's fences, and each takes some instructions. So a block whose latest
-// messages all came from links starts one only when the FastLoop prepares, every few microseconds. Any other
-// block, and one that is idle, starts the next copy as soon as the last is done.
+// messages all came from links starts one only when the FastLoop prepares, and looks at it after every
+// few messages. Any other block, and one that is idle, starts the next copy as soon as the last is done.
 //
 // A copy can be older than what the block already knows. The control word and the tail only grow, so only a
 // greater value is new.
@@ -94,30 +94,33 @@ class DoorbellWatcher {
     return method_ == Method::Load || (method_ == Method::Copy && has_copy);
   }
 
+  // Returns whether a finished copy shows anything new in this lane's word. The caller votes.
+  [[nodiscard]] PERCH_DEVICE bool has_news() const {
+    if (!backend::has_async_copy()) return false;
+    const std::uint64_t known = latest_known();
+    return copy_of(block_).is_done(copies_done_) && shared().doorbell[Packet::word_of(lane_)] > known;
+  }
+
   // Reads the doorbell, or its copy, and moves a packet that it finds there to the slot. A load takes as long
   // as several polls of a link, so this subtracts those from `polls_left`, but leaves at least 1.
   [[nodiscard]] PERCH_DEVICE Found read(RxSlotView<Handler> slot, std::uint32_t& polls_left,
                                         bool wants_next_copy) {
     constexpr std::uint32_t polls_per_load = 6;
-    const std::uint64_t next = shared().next_host_message;
-    const std::uint64_t control = arbiter().control;
-    const std::uint64_t latest_known = lane_ == Doorbell::control_word ? control
-                                       : lane_ == Doorbell::tail_word  ? wire::tail_value(next, true)
-                                                                       : ~std::uint64_t{0};
-    const WordPattern packet = Packet::pattern(lane_, next, control);
+    const std::uint64_t known = latest_known();
+    const WordPattern packet = Packet::pattern(lane_, shared().next_host_message, arbiter().control);
     std::uint64_t word = 0;
     if (method_ == Method::Load) {
       const bool waits = thread_.warp_all(has_no_live_link(block_.k2k));
       do {
         word = SystemRef<std::uint64_t>(block_.queue.doorbell().words[Packet::word_of(lane_)]).load();
         polls_left -= least(polls_left - 1, polls_per_load);
-      } while (!thread_.warp_any(word > latest_known) && waits && polls_left > 1);
+      } while (!thread_.warp_any(word > known) && waits && polls_left > 1);
     } else if (thread_.warp_all(is_ready())) {
       word = shared().doorbell[Packet::word_of(lane_)];
       if (++copies_done_; lane_ == 0) shared().copies_done = copies_done_;
-      if (thread_.warp_all(word <= latest_known && (wants_next_copy || expects_host()))) start_copy();
+      if (thread_.warp_all(word <= known && (wants_next_copy || expects_host()))) start_copy();
     }
-    if (!thread_.warp_any(word > latest_known)) return Found::Nothing;
+    if (!thread_.warp_any(word > known)) return Found::Nothing;
 
     const wire::Header header{thread_.shuffle(word, Doorbell::packet_word)};
     // Only the ring's path serves the output ring.
@@ -174,6 +177,15 @@ class DoorbellWatcher {
   }
   [[nodiscard]] PERCH_DEVICE wire::FastLoopShared& shared() const { return block_.fast_loop(); }
   [[nodiscard]] PERCH_DEVICE wire::ArbiterState& arbiter() const { return block_.k2k.shared().arbiter; }
+
+  // Returns the greatest value of this lane's word of the doorbell that is not news.
+  [[nodiscard]] PERCH_DEVICE std::uint64_t latest_known() const {
+    const std::uint64_t control = arbiter().control;
+    const std::uint64_t tail = wire::tail_value(shared().next_host_message, true);
+    return lane_ == Doorbell::control_word ? control
+           : lane_ == Doorbell::tail_word  ? tail
+                                           : ~std::uint64_t{0};
+  }
 
   PERCH_DEVICE void start_copy() const {
     thread_.sync_warp();

@@ -107,9 +107,11 @@ class FastLoop {
   static constexpr std::uint32_t end_of_loop = wire::max_types + 1;  // No message has this type.
 
   // Preparing takes longer than a hop, so the loop does it less often while messages keep coming on one link.
-  // Each value is the number of messages after which it does.
+  // Each value is the number of messages after which it does, and is a power of two. While streaming it then
+  // only looks at the doorbell's copy, until that has news or `longest_stream` messages have passed.
   // NOLINTNEXTLINE(performance-enum-size)
-  enum class Mode : std::uint32_t { Single = 1, Burst = 16, Streaming = 32 };
+  enum class Mode : std::uint32_t { Single = 1, Burst = 16, Streaming = 8 };
+  static constexpr std::uint32_t longest_stream = 64;
 
   // Why the first warp has left the path from one message to the next.
   // NOLINTNEXTLINE(performance-enum-size)
@@ -180,7 +182,7 @@ class FastLoop {
   }
 
   // Returns whether messages keep coming on the hot link. Checking for the doorbell's copy would lengthen
-  // each poll, so the loop then does that only when it prepares.
+  // each poll, so the loop then does that only between messages.
   [[nodiscard]] PERCH_DEVICE bool is_streaming() const { return mode_ == Mode::Streaming; }
 
   // Links that always have a message must not keep the host waiting. A load across the bus is too slow to go
@@ -202,9 +204,13 @@ class FastLoop {
     now_ = static_cast<std::uint32_t>(thread_.ticks());
     // The loads overlap, and nothing branches before the vote.
     const bool must_prepare =
-        either(FastClock::has_passed(now_, busy_until_), ++unaccounted_ >= static_cast<std::uint32_t>(mode_),
-               k2k_.shared().credit < cost, others_.has_changed());
-    return thread_.warp_any(must_prepare) ? Event::LinkMessage : Event::None;
+        either(FastClock::has_passed(now_, busy_until_), k2k_.shared().credit < cost, others_.has_changed());
+    const bool ends_period = (++unaccounted_ & (static_cast<std::uint32_t>(mode_) - 1)) == 0;
+    if (!thread_.warp_any(either(must_prepare, ends_period))) [[likely]]
+      return Event::None;
+    if (thread_.warp_any(either(must_prepare, !is_streaming(), unaccounted_ >= longest_stream)))
+      return Event::LinkMessage;
+    return thread_.warp_any(doorbell_.has_news()) ? Event::LinkMessage : Event::None;
   }
 
   // Adds the messages and the empty polls since the last call to the ArbiterState. It returns false if the

@@ -198,7 +198,7 @@ class LinkWriter {
       // With `&&`, nvcc puts the stores behind a taken branch.
       if (!(is_routed & is_allowed)) return false;  // NOLINT(readability-implicit-bool-conversion)
       set_holder(to, message);
-      if (Ordered) fence_link(slot.is_system, std::memory_order::release);
+      if (Ordered) fence(std::memory_order::release);
       write_value(slot, wire::PacketHeader::make(to.type, sizeof(Message)).head(args.token), message);
       wire::Endpoint& tx = k2k_.tx()[route.tx()];
       tx.position = slot.position + 1;

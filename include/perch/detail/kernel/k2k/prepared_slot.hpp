@@ -6,6 +6,7 @@
 //  1. The warp finds the slot again before each message, whose handler may send only once. So a send that is
 //     within the quota is the only user of the tx endpoint.
 //  2. The routing table does not change during an epoch, so a route stays valid after it has left the cache.
+//  3. A link whose fences need system scope has no prepared slot, so a send to one need not choose a scope.
 #pragma once
 
 #include "perch/detail/kernel/k2k/cached_route.hpp"
@@ -39,6 +40,7 @@ struct PreparedSlot {
   PERCH_DEVICE explicit PreparedSlot(const K2kView& k2k) : route(CachedRoute::load(k2k)) {
     const wire::Endpoint& tx = k2k.tx()[route.tx()];
     slot = {tx.ring, tx.shape, tx.position};
+    if (slot.is_system) route = {};
   }
 
   CachedRoute route;
