@@ -36,6 +36,37 @@ CASE(Devices, TheFirstPeerRouteLosesNoOpenRequest, "FAR-2") {
   });
 }
 
+// The first kernel stores a value and forwards the call, and the last replies with what it loads. One send
+// for each message allows the fastest path.
+struct StoreOrLoad {
+  using Accepts = perch::Messages<std::uint32_t>;
+  PERCH_TRAITS(perch::Scope::Serial, perch::MaxSends{1});
+  std::uint32_t* word;
+  perch::Address<std::uint32_t, std::uint32_t> next{};
+
+  PERCH_DEVICE std::uint32_t operator()(perch::Context<StoreOrLoad>& ctx, std::uint32_t value) const {
+    if (next == decltype(next)()) return *word;
+    *word = value;
+    return ctx.forward(next, value);
+  }
+};
+
+CASE(Devices, AReceiverSeesItsSendersStoresToCoherentMemory, "K2K-8 FAR-1") {
+  with_several_devices([] {
+    const perch::Device local(0);
+    const perch::Router router(local);
+    perch::CoherentBuffer<std::uint32_t> word(local, 1);
+    for (const perch::Device& peer : {perch::Device(1), perch::Device(perch::Device::count() - 1)}) {
+      const LaunchOptions options = LaunchOptions::single_block(8);
+      const auto last = peer.spawn("last", StoreOrLoad{word.data()}, options);
+      const auto first = local.spawn(
+          "first", StoreOrLoad{word.data(), router.address<std::uint32_t, std::uint32_t>(last)}, options);
+      router.route<std::uint32_t>(first, last);
+      for (std::uint32_t value = 1; value <= 40; ++value) ASSERT_EQ(first.call(value), value);
+    }
+  });
+}
+
 CASE(Devices, ACycleOfFullInboxesIsReportedWithItsDevices, "FAR-3 K2K-10") {
   with_several_devices([] {
     const std::array devices{perch::Device(0), perch::Device(1)};
