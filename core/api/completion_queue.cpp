@@ -140,12 +140,15 @@ class CompletionState : Noncopyable {
     Polled polled;
     const bool has_result = sources_.poll(polled.ready);
     polled.sources = sources_.size();
-    if (!has_result && std::exchange(is_signalled_, false)) {
+    if (has_result == is_signalled_) return polled;
+    // Either the watcher has to poll again, or the sleeping threads have missed a result, and would go on
+    // sleeping as if the queue were idle.
+    if (std::exchange(is_signalled_, false)) {
       eventfd_t count = 0;
       eventfd_read(fd_, &count);
-      lock.unlock();
-      changes_.advance();
     }
+    lock.unlock();
+    changes_.advance();
     return polled;
   }
 

@@ -50,12 +50,12 @@ std::string explain(const KernelInstance& instance, Progress why, BatchDesc refu
       return concat("the message has ", refused.bytes, " bytes, but max_message_size is ", max_bytes,
                     "; split it, or raise that to at most ", wire::max_message_bytes);
     case Status::ReplyTooLarge:
-      return concat(
-          "its handler returned a span longer than max_message_size, which is ", max_bytes, " bytes",
-          instance.peers() == nullptr
-              ? ""
-              : "; or, if the call was forwarded, some kernel's max_message_size exceeds that of the kernel "
-                "before it, so give every kernel of the chain the same");
+      return concat(instance.peers() == nullptr
+                        ? ""
+                        : "either it forwarded the call, and some kernel's max_message_size exceeds that of "
+                          "the kernel before it, so give every kernel of the chain the same; or ",
+                    "its handler returned a span longer than max_message_size, which is ", max_bytes,
+                    " bytes");
     case Status::WrongType:
       return "its next reply has another type, and stays queued; receive that type, or receive() a variant";
     case Status::NoRoute:
@@ -69,7 +69,9 @@ std::string explain(const KernelInstance& instance, Progress why, BatchDesc refu
       if (instance.descriptor().has_jobs)
         return "an item of the job made more than MaxSpawns calls of spawn, join and arrive, and ignored the "
                "refusal; raise MaxSpawns";
-      return concat(cannot_forward, "its send got TooManySends; raise its MaxSends");
+      return concat(cannot_forward,
+                    "its send got TooManySends; MaxSends counts the sends of all its threads, so send from "
+                    "the leader only, or raise it");
     case Status::InvalidState:
       return "its handler forwarded a send, whose reply must go to the output queue; use call or call_async";
     case Status::Cancelled: return "the call was cancelled";

@@ -224,7 +224,8 @@ class Arbiter {
   PERCH_DEVICE void sync_with_host(std::uint64_t next) {
     const std::uint64_t interval = k2k_.params().publish_ticks;
     const bool is_idle = state_.now - state_.idle_since >= interval;
-    const bool is_due = state_.now >= (is_idle ? state_.published_at + interval : busy_deadline());
+    const bool is_due =
+        state_.now >= busy_deadline() || (is_idle && state_.now >= state_.published_at + interval);
     if (!is_due && (!state_.follows_host() || state_.tail != next)) return;
     const DoorbellState doorbell = block_.queue.read_doorbell(thread_, [&] {
       if (is_due) publish_progress(block_, state_, next);

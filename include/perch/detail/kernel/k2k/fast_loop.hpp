@@ -107,8 +107,8 @@ class FastLoop {
   static constexpr std::uint32_t end_of_loop = wire::max_types + 1;  // No message has this type.
 
   // Preparing takes longer than a hop, so the loop does it less often while messages keep coming on one link.
-  // Each value is the number of messages after which it does, and is a power of two. While streaming it then
-  // only looks at the doorbell's copy, until that has news or `longest_stream` messages have passed.
+  // It does so after each message, or after a burst of 16. While streaming it looks at the doorbell's copy
+  // after every 8, and prepares if that has news or `longest_stream` have passed. All are powers of two.
   // NOLINTNEXTLINE(performance-enum-size)
   enum class Mode : std::uint32_t { Single = 1, Burst = 16, Streaming = 8 };
   static constexpr std::uint32_t longest_stream = 64;
