@@ -10,8 +10,8 @@
 //    the doorbell has words.
 //
 // A copy in flight delays the block's fences, and each takes some instructions. So a block whose latest
-// messages all came from links starts one only when the FastLoop prepares, and looks at it after every
-// few messages. Any other block, and one that is idle, starts the next copy as soon as the last is done.
+// messages all came from links starts one only when the FastLoop prepares, and looks at it a few
+// messages later. Any other block, and one that is idle, starts the next copy as soon as the last is done.
 //
 // A copy can be older than what the block already knows. The control word and the tail only grow, so only a
 // greater value is new.

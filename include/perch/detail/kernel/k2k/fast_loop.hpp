@@ -107,11 +107,10 @@ class FastLoop {
   static constexpr std::uint32_t end_of_loop = wire::max_types + 1;  // No message has this type.
 
   // Preparing takes longer than a hop, so the loop does it less often while messages keep coming on one link.
-  // It does so after each message, or after a burst of 16. While streaming it looks at the doorbell's copy
-  // after every 8, and prepares if that has news or `longest_stream` have passed. All are powers of two.
+  // Each value is the number of messages after which it does. The exception is AwaitingCopy, in which
+  // streaming starts. After that many it prepares only if the doorbell's copy has news.
   // NOLINTNEXTLINE(performance-enum-size)
-  enum class Mode : std::uint32_t { Single = 1, Burst = 16, Streaming = 8 };
-  static constexpr std::uint32_t longest_stream = 64;
+  enum class Mode : std::uint32_t { Single = 1, Burst = 16, AwaitingCopy = 8, Streaming = 64 };
 
   // Why the first warp has left the path from one message to the next.
   // NOLINTNEXTLINE(performance-enum-size)
@@ -183,7 +182,9 @@ class FastLoop {
 
   // Returns whether messages keep coming on the hot link. Checking for the doorbell's copy would lengthen
   // each poll, so the loop then does that only between messages.
-  [[nodiscard]] PERCH_DEVICE bool is_streaming() const { return mode_ == Mode::Streaming; }
+  [[nodiscard]] PERCH_DEVICE bool is_streaming() const {
+    return either(mode_ == Mode::AwaitingCopy, mode_ == Mode::Streaming);
+  }
 
   // Links that always have a message must not keep the host waiting. A load across the bus is too slow to go
   // ahead of a message that has already arrived.
@@ -205,12 +206,13 @@ class FastLoop {
     // The loads overlap, and nothing branches before the vote.
     const bool must_prepare =
         either(FastClock::has_passed(now_, busy_until_), k2k_.shared().credit < cost, others_.has_changed());
-    const bool ends_period = (++unaccounted_ & (static_cast<std::uint32_t>(mode_) - 1)) == 0;
-    if (!thread_.warp_any(either(must_prepare, ends_period))) [[likely]]
+    if (!thread_.warp_any(either(must_prepare, ++unaccounted_ >= static_cast<std::uint32_t>(mode_))))
+        [[likely]]
       return Event::None;
-    if (thread_.warp_any(either(must_prepare, !is_streaming(), unaccounted_ >= longest_stream)))
+    if (thread_.warp_any(either(must_prepare, mode_ != Mode::AwaitingCopy, doorbell_.has_news())))
       return Event::LinkMessage;
-    return thread_.warp_any(doorbell_.has_news()) ? Event::LinkMessage : Event::None;
+    mode_ = Mode::Streaming;
+    return Event::None;
   }
 
   // Adds the messages and the empty polls since the last call to the ArbiterState. It returns false if the
@@ -257,7 +259,7 @@ class FastLoop {
     // doorbell.
     const bool slides = thread_.warp_any(others_.slides());
     mode_ = slides || doorbell_.expects_host() ? Mode::Single
-            : event == Event::LinkMessage      ? Mode::Streaming
+            : event == Event::LinkMessage      ? Mode::AwaitingCopy
                                                : Mode::Burst;
     return slides ? 2 : k2k_.params().polls;
   }
