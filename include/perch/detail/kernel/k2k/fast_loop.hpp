@@ -163,8 +163,8 @@ class FastLoop {
   [[nodiscard]] PERCH_DEVICE bool poll(const typename LinkPoller<Handler>::Target& target,
                                        std::uint32_t& polls_left, std::uint32_t& watchers) const {
     WordPair pair = wire::Payload12{}.pair(target.flag ^ 1U);
-    // The compiler keeps a vote's result in a predicate register.
-    const bool is_live = thread_.warp_any(others_.is_hot_link_live());
+    // The compiler keeps a vote's result in a predicate register. A link streams only while it is live.
+    const bool is_live = !WatchesDoorbell || thread_.warp_any(others_.is_hot_link_live());
     for (;;) {
       if (is_live) pair = backend::load_pair(target.from);
       const bool has_word = others_.poll();
@@ -258,9 +258,8 @@ class FastLoop {
     // A window that slides does so after each message, and after two polls. The last never reads the
     // doorbell.
     const bool slides = thread_.warp_any(others_.slides());
-    mode_ = slides || doorbell_.expects_host() ? Mode::Single
-            : event == Event::LinkMessage      ? Mode::AwaitingCopy
-                                               : Mode::Burst;
+    const bool streams = event == Event::LinkMessage && others_.is_hot_link_live();
+    mode_ = slides || doorbell_.expects_host() ? Mode::Single : streams ? Mode::AwaitingCopy : Mode::Burst;
     return slides ? 2 : k2k_.params().polls;
   }
 
