@@ -1,7 +1,6 @@
 // Measures what idle kernels cost. The baseline of these rows is a budget, so the ratio must not exceed 1.
 #include <array>
 #include <cstdint>
-#include <ctime>
 #include <perch/perch.hpp>
 #include <string>
 #include <thread>
@@ -46,17 +45,15 @@ Idle idle(perch::KernelMode mode) {
   };
   std::this_thread::sleep_for(200ms);
   const auto away_before = call_all();
-  const std::clock_t cpu_before = std::clock();
   const bench::Clock::time_point start = bench::Clock::now();
-  std::this_thread::sleep_for(3s);
-  const double cpu = static_cast<double>(std::clock() - cpu_before) * 1e6 / CLOCKS_PER_SEC;
+  const double cpu = bench::percent_of_a_core(3s);
   const double elapsed = bench::microseconds(bench::Clock::now() - start);
   const auto away_after = call_all();
   double away = 0;
   for (std::size_t index = 0; index < kernels.size(); ++index) {
     away = std::max(away, bench::microseconds(away_after[index] - away_before[index]));
   }
-  return {100 * cpu / elapsed, 100 * away / elapsed, kernels.front().metrics().queue_bytes};
+  return {cpu, 100 * away / elapsed, kernels.front().metrics().queue_bytes};
 }
 
 bench::Figures against(double perch, double budget) { return {{"perch", perch}, {"baseline", budget}}; }

@@ -7,11 +7,13 @@
 #include <algorithm>
 #include <chrono>
 #include <cstddef>
+#include <ctime>
 #include <functional>
 #include <map>
 #include <optional>
 #include <stdexcept>
 #include <string>
+#include <thread>
 #include <vector>
 
 namespace bench {
@@ -32,6 +34,13 @@ double microseconds_of(const Run& run) {
   const Clock::time_point start = Clock::now();
   run();
   return microseconds(Clock::now() - start);
+}
+
+// Sleeps for `length`, and returns the processor time that the process took meanwhile.
+inline double percent_of_a_core(Clock::duration length) {
+  const std::clock_t start = std::clock();
+  const double elapsed = microseconds_of([&] { std::this_thread::sleep_for(length); });
+  return 1e8 * static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC / elapsed;
 }
 
 inline void spin_until(Clock::time_point time) {

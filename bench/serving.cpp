@@ -2,7 +2,6 @@
 // completion_rate how many calls one thread completes through a completion queue. The row idle_queue reports
 // the processor time that a queue takes while it waits, and first_item the time to a stream's first item.
 #include <cstdint>
-#include <ctime>
 #include <perch/perch.hpp>
 #include <thread>
 
@@ -120,9 +119,7 @@ bench::Figures idle_queue() {
   const auto kernel = perch::Device().spawn("increment", Increment{}, inactive);
   const auto percent_of_a_core = [] {
     std::this_thread::sleep_for(200ms);
-    const std::clock_t start = std::clock();
-    const double length = bench::microseconds_of([] { std::this_thread::sleep_for(2s); });
-    return 1e8 * static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC / length;
+    return bench::percent_of_a_core(2s);
   };
   const double without = percent_of_a_core();
   const perch::CompletionQueue queue;

@@ -132,7 +132,7 @@ class FastLoop {
     const std::uint32_t began_at = now_;
     std::uint32_t watchers = 0;
     std::uint32_t polls_left = k2k_.params().polls;
-    if constexpr (prepares_slot) prepared_ = PreparedSlot(k2k_);
+    if constexpr (prepares_slot) prepared_ = PreparedSlot(k2k_, Slot::is_ordered);
     for (Event event = finish(last);;) {
       if (event != Event::None) [[unlikely]] {
         if (event != Event::DoorbellReady) {
@@ -209,7 +209,8 @@ class FastLoop {
     if (!thread_.warp_any(either(must_prepare, ++unaccounted_ >= static_cast<std::uint32_t>(mode_))))
         [[likely]]
       return Event::None;
-    if (thread_.warp_any(either(must_prepare, mode_ != Mode::AwaitingCopy, doorbell_.has_news())))
+    if (thread_.warp_any(either(must_prepare, mode_ != Mode::AwaitingCopy)) ||
+        thread_.warp_any(doorbell_.has_news()))
       return Event::LinkMessage;
     mode_ = Mode::Streaming;
     return Event::None;

@@ -132,7 +132,7 @@ class LinkPoller {
 
   PERCH_DEVICE void acquire() const {
     if (Slot::is_ordered || sizes_for<Handler>.has_long_replies || has_payload_slots())
-      fence_link(is_system_, std::memory_order::acquire);
+      backend::fence_device_or_system(is_system_, std::memory_order::acquire);
   }
 
   // The poller calls this after the message's handler and a barrier. It replies, if anyone waits for that,
@@ -149,7 +149,7 @@ class LinkPoller {
     }
     // The packet was read before the barrier, but the handler may have left reads of a payload slot in
     // flight.
-    if (has_payload_slots()) fence_link(is_system_, std::memory_order::release);
+    if (has_payload_slots()) backend::fence_device_or_system(is_system_, std::memory_order::release);
     if (group.rank != 0) return;
     k2k_.rx()[rx_].position = position_;
     SystemRef<std::uint32_t>(*as<std::uint32_t>(ring_)).store(position_);

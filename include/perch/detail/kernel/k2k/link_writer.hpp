@@ -239,7 +239,7 @@ class LinkWriter {
     if (in_payload_slot) write_payload(message, memory + ring.payload_at(slot.position));
     if (Ordered || in_payload_slot || awaits_long_reply) {
       senders_.sync();
-      fence_link(slot.is_system, std::memory_order::release);
+      backend::fence_device_or_system(slot.is_system, std::memory_order::release);
     }
 
     const wire::Payload12 head = wire::PacketHeader::make(type, bytes).head(token);

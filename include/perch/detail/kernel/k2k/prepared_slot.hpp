@@ -6,7 +6,8 @@
 //  1. The warp finds the slot again before each message, whose handler may send only once. So a send that is
 //     within the quota is the only user of the tx endpoint.
 //  2. The routing table does not change during an epoch, so a route stays valid after it has left the cache.
-//  3. A link whose fences need system scope has no prepared slot, so a send to one need not choose a scope.
+//  3. A send that must release at system scope has no prepared slot, so a prepared send has no scope to
+//  choose.
 #pragma once
 
 #include "perch/detail/kernel/k2k/cached_route.hpp"
@@ -37,10 +38,10 @@ struct TxSlot {
 // The default one leads nowhere.
 struct PreparedSlot {
   PreparedSlot() = default;
-  PERCH_DEVICE explicit PreparedSlot(const K2kView& k2k) : route(CachedRoute::load(k2k)) {
+  PERCH_DEVICE PreparedSlot(const K2kView& k2k, bool is_ordered) : route(CachedRoute::load(k2k)) {
     const wire::Endpoint& tx = k2k.tx()[route.tx()];
     slot = {tx.ring, tx.shape, tx.position};
-    if (slot.is_system) route = {};
+    if (is_ordered && slot.is_system) route = {};
   }
 
   CachedRoute route;

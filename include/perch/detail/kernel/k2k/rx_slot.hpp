@@ -61,7 +61,8 @@ class RxSlotView {
   // outcome.
   PERCH_DEVICE void reply(wire::ReplyToken token, wire::Outcome outcome, ThreadGroup group) const {
     const bool has_payload = has_long_replies && token.has_payload();
-    if (is_ordered || has_payload) fence_link(token.is_in_host_memory(), std::memory_order::release);
+    if (is_ordered || has_payload)
+      backend::fence_device_or_system(token.is_in_host_memory(), std::memory_order::release);
     std::span<const std::byte> body(short_reply(), has_reply ? wire::reply_buffer_bytes : 0);
     if (has_long_replies && !has_payload && !outcome.failed() && outcome.value() > 0)
       body = {k2k_.reply_buffer(poller_), outcome.value() + sizeof(wire::Payload12) - 1};

@@ -9,11 +9,6 @@
 
 namespace perch::detail {
 
-// Fences at the narrowest scope that reaches the other end of a link.
-PERCH_DEVICE inline void fence_link(bool is_system, std::memory_order order) {
-  backend::fence_device_or_system(is_system, order);
-}
-
 // Its holders keep a copy and not a reference, because an object that points into itself does not stay in
 // registers.
 class K2kView {
