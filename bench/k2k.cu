@@ -263,33 +263,44 @@ bench::Figures call_k2k() {
   return bench::interleave(3s, side(chain[Called]), side(plain)).at(0.5);
 }
 
-// Calls a kernel while a message goes back and forth between it and another, and then while none does. The
-// pauses let it stop expecting the host, and cover every phase of its polling.
+// Compares calls to a busy kernel with calls to an idle one. `while_busy` runs a function during some K2K
+// traffic, and returns whether that outlasted it. The pauses let the kernel stop expecting the host, and
+// cover every phase of its polling.
+bench::Figures busy_against_idle(const std::function<void(std::uint32_t)>& call,
+                                 const std::function<bool(const std::function<void()>&)>& while_busy) {
+  const auto time_calls = [&](bench::Samples& samples) {
+    for (std::uint32_t index = 0; index < 40; ++index) {
+      bench::spin_until(bench::Clock::now() + 100us + 3us * index);
+      samples.push_back(bench::microseconds_of([&] { call(index); }));
+    }
+  };
+  const auto busy = [&](bench::Samples& samples) {
+    bench::Samples round;
+    if (while_busy([&] { time_calls(round); })) samples.insert(samples.end(), round.begin(), round.end());
+  };
+  const bench::Comparison samples = bench::interleave(3s, busy, time_calls);
+  bench::require(!samples.perch.empty(), "the traffic always ended before the calls");
+  return samples.at(0.5);
+}
+
+// The traffic is one message that goes back and forth between the called kernel and another.
 bench::Figures call_k2k_busy() {
   const auto pair = spawn_chain<Ordering::ReleaseAcquire>(2);
   const bench::ScopedActivation first(pair[0]);
   const bench::ScopedActivation second(pair[1]);
   pair[1].call(perch::Router(perch::Device()).route<Message64, Message64>(pair[1], pair[0]));
-  const auto time_calls = [&](bench::Samples& samples) {
-    for (std::uint32_t call = 0; call < 40; ++call) {
-      bench::spin_until(bench::Clock::now() + 100us + 3us * call);
-      Message64 reply{};
-      samples.push_back(
-          bench::microseconds_of([&] { reply = pair[0].call(message_from<Message64>(hops, call)); }));
-      bench::require(reply == message_from<Message64>(hops + 1, call), "a call gave a wrong answer");
-    }
+  const auto call = [&](std::uint32_t seed) {
+    bench::require(
+        pair[0].call(message_from<Message64>(hops, seed)) == message_from<Message64>(hops + 1, seed),
+        "a call gave a wrong answer");
   };
-  const auto busy = [&](bench::Samples& samples) {
+  return busy_against_idle(call, [&](const auto& time_calls) {
     auto reply = pair[0].call_async(message_from<Message64>(0));
-    bench::Samples round;
-    time_calls(round);
-    // If the host was paused, the hops may have ended before the calls.
-    if (!reply.ready()) samples.insert(samples.end(), round.begin(), round.end());
+    time_calls();
+    const bool is_busy = !reply.ready();
     bench::require(reply.get() == message_from<Message64>(hops + 1), "the message came back changed");
-  };
-  const bench::Comparison samples = bench::interleave(3s, busy, time_calls);
-  bench::require(!samples.perch.empty(), "the hops always ended before the calls");
-  return samples.at(0.5);
+    return is_busy;
+  });
 }
 
 template <Ordering Order>
@@ -362,39 +373,78 @@ struct AllToAll {
   }
 };
 
-bench::Figures rate() {
-  constexpr std::uint32_t messages_per_block = 96;
-  constexpr std::uint32_t hops_per_message = 4000;
-  const perch::Device device;
-  const unsigned blocks = device.info().multiprocessors;
-  perch::Stream stream(device);
-  perch::DeviceBuffer<std::uint64_t> sum(device, 1);
-  const auto kernel =
-      device.spawn("all-to-all", AllToAll{sum.data()},
-                   perch::LaunchOptions::multi_block(blocks, 256).with_k2k(true).with_inbox_capacity(128));
-  perch::Router(device).route<AllToAll::Message>("all-to-all", "all-to-all");
-  std::vector<AllToAll::Message> messages;
-  for (std::uint32_t at = 0; at < blocks * messages_per_block; ++at)
-    messages.push_back({0, hops_per_message, at % messages_per_block});
-  raw::FetchAddBaseline fetch_adds(device);
+// An AllToAll kernel with a block on each multiprocessor.
+class AllToAllTraffic {
+ public:
+  AllToAllTraffic() {
+    perch::Router(device_).route<AllToAll::Message>("all-to-all", "all-to-all");
+    for (std::uint32_t at = 0; at < blocks_ * messages_per_block; ++at)
+      messages_.push_back({0, hops_per_message, at % messages_per_block});
+  }
 
-  std::uint64_t expected = 0;
-  const auto perch = [&](bench::Samples& samples) {
-    kernel.activate();
-    const double microseconds = bench::microseconds_of([&] {
-      kernel.send_batch(messages);
-      kernel.wait_idle();
-    });
-    samples.push_back(static_cast<double>(messages.size()) * hops_per_message / microseconds / 1000);
-    kernel.deactivate();
+  [[nodiscard]] const perch::Kernel<AllToAll>& kernel() const { return kernel_; }
+  [[nodiscard]] std::uint64_t hops_in_a_run() const { return messages_.size() * hops_per_message; }
+
+  void start() {
+    kernel_.send_batch(messages_);
+    expected_ += hops_in_a_run();
+  }
+  void call_first_block() {
+    kernel_.block(0).call(AllToAll::Message{1, 0, 0});
+    ++expected_;
+  }
+  // Returns whether the sum shows that every message so far has made all its hops, once each.
+  [[nodiscard]] bool has_ended() {
     std::array<std::uint64_t, 1> total{};
-    stream.copy(sum, total);
-    stream.synchronize();
-    bench::require(total[0] == (expected += messages.size() * hops_per_message),
-                   "a message was lost or repeated");
+    stream_.copy(sum_, total);
+    stream_.synchronize();
+    return total[0] == expected_;
+  }
+
+ private:
+  static constexpr std::uint32_t messages_per_block = 96;
+  static constexpr std::uint32_t hops_per_message = 4000;
+
+  perch::Device device_;
+  unsigned blocks_ = device_.info().multiprocessors;
+  perch::Stream stream_{device_};
+  perch::DeviceBuffer<std::uint64_t> sum_{device_, 1};
+  perch::Kernel<AllToAll> kernel_ =
+      device_.spawn("all-to-all", AllToAll{sum_.data()},
+                    perch::LaunchOptions::multi_block(blocks_, 256).with_k2k(true).with_inbox_capacity(128));
+  std::vector<AllToAll::Message> messages_;
+  std::uint64_t expected_ = 0;
+};
+
+bench::Figures rate() {
+  AllToAllTraffic traffic;
+  const perch::Device device;
+  raw::FetchAddBaseline fetch_adds(device);
+  const auto perch = [&](bench::Samples& samples) {
+    traffic.kernel().activate();
+    const double microseconds = bench::microseconds_of([&] {
+      traffic.start();
+      traffic.kernel().wait_idle();
+    });
+    samples.push_back(static_cast<double>(traffic.hops_in_a_run()) / microseconds / 1000);
+    traffic.kernel().deactivate();
+    bench::require(traffic.has_ended(), "a message was lost or repeated");
   };
   const auto baseline = [&](bench::Samples& samples) { samples.push_back(fetch_adds.billions_a_second()); };
   return bench::interleave(3s, perch, baseline).at(0.5);
+}
+
+bench::Figures call_k2k_all_to_all() {
+  AllToAllTraffic traffic;
+  const auto call = [&](std::uint32_t /*index*/) { traffic.call_first_block(); };
+  return busy_against_idle(call, [&](const auto& time_calls) {
+    traffic.start();
+    time_calls();
+    const bool is_busy = !traffic.has_ended();
+    traffic.kernel().wait_idle();
+    bench::require(traffic.has_ended(), "a message was lost or repeated");
+    return is_busy;
+  });
 }
 
 const bool registered =
@@ -409,6 +459,7 @@ const bool registered =
     bench::add_row("call_k2k", "us", bench::at_most(1.2), call_k2k<0>) &&
     bench::add_row("call_k2k_receiver", "us", {}, call_k2k<1>) &&
     bench::add_row("call_k2k_busy", "us", {}, call_k2k_busy) &&
+    bench::add_row("call_k2k_all_to_all", "us", {}, call_k2k_all_to_all) &&
     bench::add_row("pipeline", "us", bench::at_most(0.75), pipeline<Ordering::ReleaseAcquire>) &&
     bench::add_row("pipeline_bare", "us", bench::at_most(0.55), pipeline<Ordering::MessageOnly>);
 

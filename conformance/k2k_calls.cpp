@@ -10,6 +10,7 @@ using Words = std::array<std::uint64_t, 8>;
 // It forwards a message for as long as that has hops left, and counts the hops in it.
 struct Forwarder {
   struct Stop {};
+  static constexpr std::uint64_t to_itself = 4;  // In the second word, this keeps a message in its block.
   using Accepts = perch::Messages<Words, perch::Address<Words, Words>, Stop>;
   PERCH_TRAITS(perch::Ordering::MessageOnly, perch::MaxSends{1}, perch::MaxBlockSize{64});
   perch::Address<Words, Words> next{};
@@ -23,7 +24,7 @@ struct Forwarder {
     if (words[1] == 1 && ctx.rank() == ctx.size() - 1) ctx.send(next, Words{});
     if (words[1] == 2) ctx.fail(2);
     if (words[1] <= 2) ctx.sync();
-    return ctx.forward(next, words);
+    return ctx.forward(words[1] == to_itself ? ctx.self<Words>() : next, words);
   }
   PERCH_DEVICE void operator()(perch::Context<Forwarder>& ctx, perch::Address<Words, Words> to) {
     if (ctx.is_leader()) next = to;
@@ -54,6 +55,27 @@ class K2kCalls : public K2kFixture, public testing::WithParamInterface<StressCon
     return GetParam().takes_turns() ? rounds(30, 100) : rounds(300, 20'000);
   }
 
+  // Starts an endless chain from each of these messages, and calls the first kernel while they run.
+  void call_beside(const std::vector<Words>& chains) const {
+    std::vector<perch::Future<Words>> replies;
+    for (const Words& chain : chains) replies.push_back(first.block(0).call_async(chain));
+    // Few calls arrive just as a handler of a chain ends, so the conditions that are quick make many.
+    const std::uint32_t count = calls() <= 100 ? calls() / 4 : rounds(600, 5'000);
+    for (std::uint32_t call = 0; call < count; ++call) {
+      ASSERT_EQ(first.block(0).call_for(words_of(call, call % 2), long_timeout).value(),
+                words_of(call, 0, call % 2));
+    }
+    first.block(0).call(Forwarder::Stop{});
+    for (std::size_t at = 0; at < chains.size(); ++at) {
+      const Words reply = replies[at].get();
+      Words expected = chains[at];
+      expected[0] -= reply[7];
+      expected[7] = reply[7];
+      EXPECT_EQ(reply, expected);
+    }
+  }
+
+  static constexpr std::uint64_t endless = ~std::uint64_t{0};
   const LaunchOptions options = GetParam().apply(k2k_options.with_block_size(33).with_inbox_capacity(4));
   const perch::Kernel<Forwarder> first = device.spawn("first", Forwarder{}, options);
   const perch::Kernel<Forwarder> second = device.spawn("second", Forwarder{}, options);
@@ -70,17 +92,10 @@ CASE_P(K2kCalls, LoneCallsArriveWholeAndPassAlongEitherLink, "K2K-29 K2K-3 HW-11
   }
 }
 
-CASE_P(K2kCalls, AreAnsweredBesideAnEndlessChain, "K2K-29 K2K-2") {
-  auto endless = first.block(0).call_async(words_of(0, ~std::uint64_t{0}));
-  // Few calls arrive just as a handler of the chain ends, so the conditions that are quick make many.
-  const std::uint32_t count = calls() <= 100 ? calls() / 4 : rounds(600, 5'000);
-  for (std::uint32_t call = 0; call < count; ++call) {
-    ASSERT_EQ(first.block(0).call_for(words_of(call, call % 2), long_timeout).value(),
-              words_of(call, 0, call % 2));
-  }
-  first.block(0).call(Forwarder::Stop{});
-  const Words reply = endless.get();
-  EXPECT_EQ(reply, words_of(0, ~reply[7], reply[7]));
+CASE_P(K2kCalls, AreAnsweredBesideAnEndlessChain, "K2K-29 K2K-2") { call_beside({words_of(0, endless)}); }
+
+CASE_P(K2kCalls, AreAnsweredWhileTwoLinksAreBusy, "K2K-29 K2K-2") {
+  call_beside({words_of(0, endless), Words{endless, Forwarder::to_itself}});
 }
 
 CASE_P(K2kCalls, AForwardKeepsToTheQuotaAndToAFailure, "K2K-3 K2K-23") {

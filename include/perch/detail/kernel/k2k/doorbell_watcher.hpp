@@ -9,9 +9,10 @@
 //  - None leaves the doorbell to the Arbiter. It is for any other block, and for one with fewer threads than
 //    the doorbell has words.
 //
-// A copy in flight delays the block's fences, and each takes some instructions. So a block whose latest
-// messages all came from links starts one only when the FastLoop prepares, and looks at it a few
-// messages later. Any other block, and one that is idle, starts the next copy as soon as the last is done.
+// A copy in flight delays a fence of the block by about 0.35 µs. So a block that is busy with its links
+// starts one at intervals, and looks at it between messages. The interval is short after a copy has had news,
+// and grows while none has. A block that is idle, or has had a message from the host among its latest, starts
+// the next copy as soon as the last is done.
 //
 // A copy can be older than what the block already knows. The control word and the tail only grow, so only a
 // greater value is new.
@@ -48,6 +49,8 @@ class DoorbellWatcher {
   PERCH_DEVICE static void begin_epoch(const Block<Handler>& block) {
     wire::FastLoopShared& shared = block.fast_loop();
     shared.copies_started = shared.copies_done = 0;
+    shared.busy_poll = {static_cast<std::uint32_t>(block.k2k.shared().arbiter.now),
+                        longest_interval(block.k2k)};
     if (backend::has_async_copy()) copy_of(block).initialise();
   }
 
@@ -81,11 +84,11 @@ class DoorbellWatcher {
     shared().is_idle = false;
   }
 
-  // Chooses the method, and starts a copy if none is in flight.
-  PERCH_DEVICE void prepare() {
+  // Chooses the method. If a copy is wanted and none is in flight, it starts one.
+  PERCH_DEVICE void prepare(bool wants_copy) {
     method_ = uniform(thread_, method_for(block_, arbiter().follows_host()));
     copies_done_ = shared().copies_done;
-    if (method_ == Method::Copy && thread_.warp_all(shared().copies_started == copies_done_)) start_copy();
+    if (method_ == Method::Copy && thread_.warp_any(wants_copy)) start_copy_if_none();
   }
 
   // Returns whether `read` may find anything, without waiting. The lanes may disagree, so the caller votes.
@@ -94,17 +97,28 @@ class DoorbellWatcher {
     return method_ == Method::Load || (method_ == Method::Copy && has_copy);
   }
 
-  // Returns whether a finished copy shows anything new in this lane's word. The caller votes.
-  [[nodiscard]] PERCH_DEVICE bool has_news() const {
-    if (!backend::has_async_copy()) return false;
-    const std::uint64_t known = latest_known();
-    return copy_of(block_).is_done(copies_done_) && shared().doorbell[Packet::word_of(lane_)] > known;
+  // `now` is the low half of the clock. The lanes may disagree, so the caller votes.
+  [[nodiscard]] PERCH_DEVICE bool is_busy_poll_due(std::uint32_t now) const {
+    const bool can_copy = backend::has_async_copy() && thread_.block_size() >= Packet::words;
+    return !either(!can_copy, now - shared().busy_poll.ended_at < shared().busy_poll.interval);
   }
+
+  // A busy block calls this between messages for as long as it is due. The first call starts a copy, and none
+  // waits. If the copy has news, this returns true, and leaves it for `read` or `pass_copy_to_arbiter`.
+  [[nodiscard]] PERCH_DEVICE bool poll_while_busy(std::uint32_t now) {
+    copies_done_ = shared().copies_done;
+    if (start_copy_if_none() || !thread_.warp_all(copy_of(block_).is_done(copies_done_))) return false;
+    const bool has_news = thread_.warp_any(copied_word() > latest_known());
+    thread_.sync_warp();
+    if (!has_news) retire_copy();
+    if (lane_ == 0) shared().busy_poll = {now, next_interval(has_news)};
+    return has_news;
+  }
+  PERCH_DEVICE void pass_copy_to_arbiter() const { pass_to_arbiter(copied_word()); }
 
   // Reads the doorbell, or its copy, and moves a packet that it finds there to the slot. A load takes as long
   // as several polls of a link, so this subtracts those from `polls_left`, but leaves at least 1.
-  [[nodiscard]] PERCH_DEVICE Found read(RxSlotView<Handler> slot, std::uint32_t& polls_left,
-                                        bool wants_next_copy) {
+  [[nodiscard]] PERCH_DEVICE Found read(RxSlotView<Handler> slot, std::uint32_t& polls_left) {
     constexpr std::uint32_t polls_per_load = 6;
     const std::uint64_t known = latest_known();
     const WordPattern packet = Packet::pattern(lane_, shared().next_host_message, arbiter().control);
@@ -116,9 +130,9 @@ class DoorbellWatcher {
         polls_left -= least(polls_left - 1, polls_per_load);
       } while (!thread_.warp_any(word > known) && waits && polls_left > 1);
     } else if (thread_.warp_all(is_ready())) {
-      word = shared().doorbell[Packet::word_of(lane_)];
-      if (++copies_done_; lane_ == 0) shared().copies_done = copies_done_;
-      if (thread_.warp_all(word <= known && (wants_next_copy || expects_host()))) start_copy();
+      word = copied_word();
+      retire_copy();
+      if (thread_.warp_all(word <= known && expects_host())) start_copy();
     }
     if (!thread_.warp_any(word > known)) return Found::Nothing;
 
@@ -170,6 +184,14 @@ class DoorbellWatcher {
            is_empty(wire::reply_link);
   }
 
+  [[nodiscard]] PERCH_DEVICE static std::uint32_t longest_interval(const K2kView& k2k) {
+    return 8 * static_cast<std::uint32_t>(k2k.params().publish_ticks);
+  }
+  [[nodiscard]] PERCH_DEVICE std::uint32_t next_interval(bool has_news) const {
+    const std::uint32_t longest = longest_interval(block_.k2k);
+    return has_news ? longest / 8 : least(shared().busy_poll.interval + longest / 64, longest);
+  }
+
   [[nodiscard]] PERCH_DEVICE static backend::AsyncCopy copy_of(const Block<Handler>& block) {
     wire::FastLoopShared& shared = block.fast_loop();
     return {&shared.copy_barrier, reinterpret_cast<std::uint64_t*>(&block.queue.doorbell()),
@@ -181,7 +203,7 @@ class DoorbellWatcher {
   // Returns the greatest value of this lane's word of the doorbell that is not news.
   [[nodiscard]] PERCH_DEVICE std::uint64_t latest_known() const {
     const std::uint64_t control = arbiter().control;
-    const std::uint64_t tail = wire::tail_value(shared().next_host_message, true);
+    const std::uint64_t tail = wire::tail_value(arbiter().tail, true);
     return lane_ == Doorbell::control_word ? control
            : lane_ == Doorbell::tail_word  ? tail
                                            : ~std::uint64_t{0};
@@ -192,6 +214,18 @@ class DoorbellWatcher {
     if (lane_ != 0) return;
     copy_of(block_).start();
     shared().copies_started = copies_done_ + 1;
+  }
+  // Returns whether it started one.
+  PERCH_DEVICE bool start_copy_if_none() const {  // NOLINT(modernize-use-nodiscard)
+    const bool has_none = thread_.warp_all(shared().copies_started == copies_done_);
+    if (has_none) start_copy();
+    return has_none;
+  }
+  [[nodiscard]] PERCH_DEVICE std::uint64_t copied_word() const {
+    return shared().doorbell[Packet::word_of(lane_)];
+  }
+  PERCH_DEVICE void retire_copy() {
+    if (++copies_done_; lane_ == 0) shared().copies_done = copies_done_;
   }
 
   PERCH_DEVICE void pass_to_arbiter(std::uint64_t word) const {

@@ -107,10 +107,9 @@ class FastLoop {
   static constexpr std::uint32_t end_of_loop = wire::max_types + 1;  // No message has this type.
 
   // Preparing takes longer than a hop, so the loop does it less often while messages keep coming on one link.
-  // Each value is the number of messages after which it does. The exception is AwaitingCopy, in which
-  // streaming starts. After that many it prepares only if the doorbell's copy has news.
+  // Each value is the number of messages after which it does.
   // NOLINTNEXTLINE(performance-enum-size)
-  enum class Mode : std::uint32_t { Single = 1, Burst = 16, AwaitingCopy = 8, Streaming = 64 };
+  enum class Mode : std::uint32_t { Single = 1, Burst = 16, Streaming = 256 };
 
   // Why the first warp has left the path from one message to the next.
   // NOLINTNEXTLINE(performance-enum-size)
@@ -141,7 +140,7 @@ class FastLoop {
           polls_left = prepare(event);
         }
         if (reads_doorbell_after(event)) {
-          const Found found = doorbell_.read(slot(), polls_left, is_streaming());
+          const Found found = doorbell_.read(slot(), polls_left);
           if (found == Found::Packet) return take_from_host(event);
           event = Event::ForArbiter;
           if (found == Found::Other) continue;
@@ -182,9 +181,7 @@ class FastLoop {
 
   // Returns whether messages keep coming on the hot link. Checking for the doorbell's copy would lengthen
   // each poll, so the loop then does that only between messages.
-  [[nodiscard]] PERCH_DEVICE bool is_streaming() const {
-    return either(mode_ == Mode::AwaitingCopy, mode_ == Mode::Streaming);
-  }
+  [[nodiscard]] PERCH_DEVICE bool is_streaming() const { return mode_ == Mode::Streaming; }
 
   // Links that always have a message must not keep the host waiting. A load across the bus is too slow to go
   // ahead of a message that has already arrived.
@@ -205,15 +202,12 @@ class FastLoop {
     now_ = static_cast<std::uint32_t>(thread_.ticks());
     // The loads overlap, and nothing branches before the vote.
     const bool must_prepare =
-        either(FastClock::has_passed(now_, busy_until_), k2k_.shared().credit < cost, others_.has_changed());
-    if (!thread_.warp_any(either(must_prepare, ++unaccounted_ >= static_cast<std::uint32_t>(mode_))))
-        [[likely]]
+        either(FastClock::has_passed(now_, busy_until_), k2k_.shared().credit < cost, others_.has_changed(),
+               ++unaccounted_ >= static_cast<std::uint32_t>(mode_));
+    if (!thread_.warp_any(either(must_prepare, doorbell_.is_busy_poll_due(now_)))) [[likely]]
       return Event::None;
-    if (thread_.warp_any(either(must_prepare, mode_ != Mode::AwaitingCopy)) ||
-        thread_.warp_any(doorbell_.has_news()))
-      return Event::LinkMessage;
-    mode_ = Mode::Streaming;
-    return Event::None;
+    return thread_.warp_any(must_prepare) || doorbell_.poll_while_busy(now_) ? Event::LinkMessage
+                                                                             : Event::None;
   }
 
   // Adds the messages and the empty polls since the last call to the ArbiterState. It returns false if the
@@ -255,12 +249,12 @@ class FastLoop {
   // Works out every address, and returns how many polls may follow before the clock is read again.
   [[nodiscard]] PERCH_DEVICE std::uint32_t prepare(Event event) {
     others_.prepare(poller_.rx(), poller_.position());
-    doorbell_.prepare();
     // A window that slides does so after each message, and after two polls. The last never reads the
     // doorbell.
     const bool slides = thread_.warp_any(others_.slides());
     const bool streams = event == Event::LinkMessage && others_.is_hot_link_live();
-    mode_ = slides || doorbell_.expects_host() ? Mode::Single : streams ? Mode::AwaitingCopy : Mode::Burst;
+    mode_ = slides || doorbell_.expects_host() ? Mode::Single : streams ? Mode::Streaming : Mode::Burst;
+    doorbell_.prepare(either(!is_streaming(), doorbell_.is_busy_poll_due(now_)));
     return slides ? 2 : k2k_.params().polls;
   }
 

@@ -131,7 +131,7 @@ class ReceiveLoop {
         if (rank_ == 0) shared().arbiter.host_recency = 0;
       }
       const bool is_due =
-          first_poller == 0 && (taken.is_empty() ? clock.is_due() : clock.is_due_after(taken.count()));
+          first_poller == 0 && (taken.is_empty() ? clock.is_due() : is_due_after(taken, clock));
       if (next_start != decision.start) {
         thread_.sync_block();
         poller.move_to(window.after(next_start, index), index < window.size);
@@ -181,6 +181,19 @@ class ReceiveLoop {
     }
     thread_.sync_block();
     return rest;
+  }
+
+  // The first warp calls this after a batch. The Arbiter is also due if the host has news for it.
+  [[nodiscard]] PERCH_DEVICE bool is_due_after(Mask taken, FastClock& clock) const {
+    const bool is_due = clock.is_due_after(taken.count());
+    if constexpr (FastLoop<Handler>::is_compiled) {
+      DoorbellWatcher<Handler> doorbell(block_, rank_);
+      if (thread_.warp_any(doorbell.is_busy_poll_due(clock.now())) && doorbell.poll_while_busy(clock.now())) {
+        doorbell.pass_copy_to_arbiter();
+        return true;
+      }
+    }
+    return is_due;
   }
 
   [[nodiscard]] PERCH_DEVICE bool in_first_warp() const { return uniform(thread_, rank_) == 0; }
