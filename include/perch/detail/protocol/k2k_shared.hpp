@@ -90,20 +90,21 @@ struct alignas(max_alignment) ArbiterState {
   [[nodiscard]] constexpr bool follows_host() const { return host_recency == max_host_recency; }
 };
 
-// When a busy block last finished a poll of the doorbell, and how long it waits to start the next. Both are
-// the low 32 bits of a number of ticks.
-struct alignas(8) BusyPoll {
-  std::uint32_t ended_at, interval;
+// The asynchronous copies of the doorbell, of which at most one is in flight or unread. Times are the low 32
+// bits of a number of ticks.
+struct alignas(max_alignment) DoorbellCopies {
+  std::uint32_t started, done;
+  std::uint32_t started_at;     // When the latest was started.
+  std::uint32_t busy_interval;  // How long after that a busy block starts the next.
 };
 
 // The state of the FastLoop. It lies in `BlockShared::reply`, for which a kernel with K2K has no other use.
 struct alignas(max_alignment) FastLoopShared {
   std::array<std::uint64_t, sizeof(Doorbell) / sizeof(std::uint64_t)> doorbell;  // An asynchronous copy.
+  DoorbellCopies copies;
   std::uint64_t copy_barrier;
   std::uint64_t next_host_message;
-  BusyPoll busy_poll;
   std::uint32_t next_host_slot;
-  std::uint32_t copies_started, copies_done;
   std::uint32_t hot;        // The rx endpoint whose whole packet the loop polls.
   std::uint32_t start;      // The first of the rx endpoints that it watches.
   bool is_idle;             // The block has had no message since it published a stall.

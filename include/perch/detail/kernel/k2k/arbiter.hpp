@@ -200,6 +200,7 @@ class Arbiter {
     if (thread_.lane() == 0) {
       block_.shared().batch_ends = state_.now + block_.params.batch_ticks;
       if (state_.may_seem_stalled) retract_stall(k2k_);
+      DoorbellWatcher<Handler>::note_host_message(block_);
     }
     fence<MemoryScope::System>(std::memory_order::acquire);
     state_.host_recency = wire::max_host_recency;

@@ -10,9 +10,9 @@
 //    the doorbell has words.
 //
 // A copy in flight delays a fence of the block by about 0.35 µs. So a block that is busy with its links
-// starts one at intervals, and looks at it between messages. The interval is short after a copy has had news,
-// and grows while none has. A block that is idle, or has had a message from the host among its latest, starts
-// the next copy as soon as the last is done.
+// starts one at intervals, and looks at it between messages. The interval is shortest after a message from
+// the host, and grows with each copy that has no news. In the FastLoop, a block that is idle, or has had a
+// message from the host among its latest, starts the next copy as soon as the last is done.
 //
 // A copy can be older than what the block already knows. The control word and the tail only grow, so only a
 // greater value is new.
@@ -40,26 +40,24 @@ class DoorbellWatcher {
   // NOLINTEND(performance-enum-size)
 
   [[nodiscard]] PERCH_DEVICE static Method method_for(const Block<Handler>& block, bool follows_host) {
-    if (block.thread.block_size() < Packet::words) return Method::None;
+    if (!has_enough_threads(block.thread)) return Method::None;
     if (has_no_live_link(block.k2k)) return Method::Load;
     return backend::has_async_copy() ? Method::Copy : follows_host ? Method::Load : Method::None;
   }
 
   // One thread calls this, before a barrier.
   PERCH_DEVICE static void begin_epoch(const Block<Handler>& block) {
-    wire::FastLoopShared& shared = block.fast_loop();
-    shared.copies_started = shared.copies_done = 0;
-    shared.busy_poll = {static_cast<std::uint32_t>(block.k2k.shared().arbiter.now),
-                        longest_interval(block.k2k)};
+    const auto now = static_cast<std::uint32_t>(block.k2k.shared().arbiter.now);
+    block.fast_loop().copies = {0, 0, now, longest_interval(block.k2k)};
     if (backend::has_async_copy()) copy_of(block).initialise();
   }
 
   // The warp waits here because a copy must not outlive the shared memory that it writes. It takes no longer
   // than a load.
   PERCH_DEVICE static void end_epoch(const Block<Handler>& block) {
-    const wire::FastLoopShared& shared = block.fast_loop();
-    if (shared.copies_started == shared.copies_done) return;
-    while (!copy_of(block).is_done(shared.copies_done)) {
+    const wire::DoorbellCopies& copies = block.fast_loop().copies;
+    if (copies.started == copies.done) return;
+    while (!copy_of(block).is_done(copies.done)) {
     }
   }
 
@@ -69,6 +67,11 @@ class DoorbellWatcher {
     shared.next_host_message = cursor.next;
     shared.next_host_slot = cursor.slot;
     shared.is_idle = block.k2k.shared().arbiter.reported_stall && !block.k2k.shared().arbiter.has_run_batch;
+  }
+
+  // One thread calls this for each message or batch from the host.
+  PERCH_DEVICE static void note_host_message(const Block<Handler>& block) {
+    block.fast_loop().copies.busy_interval = shortest_interval(block.k2k);
   }
 
   PERCH_DEVICE DoorbellWatcher(const Block<Handler>& block, std::uint32_t lane)
@@ -87,7 +90,7 @@ class DoorbellWatcher {
   // Chooses the method. If a copy is wanted and none is in flight, it starts one.
   PERCH_DEVICE void prepare(bool wants_copy) {
     method_ = uniform(thread_, method_for(block_, arbiter().follows_host()));
-    copies_done_ = shared().copies_done;
+    copies_done_ = copies().done;
     if (method_ == Method::Copy && thread_.warp_any(wants_copy)) start_copy_if_none();
   }
 
@@ -99,22 +102,30 @@ class DoorbellWatcher {
 
   // `now` is the low half of the clock. The lanes may disagree, so the caller votes.
   [[nodiscard]] PERCH_DEVICE bool is_busy_poll_due(std::uint32_t now) const {
-    const bool can_copy = backend::has_async_copy() && thread_.block_size() >= Packet::words;
-    return !either(!can_copy, now - shared().busy_poll.ended_at < shared().busy_poll.interval);
+    const wire::DoorbellCopies latest = copies();
+    const bool is_due =
+        either(latest.started != latest.done, now - latest.started_at >= latest.busy_interval);
+    return is_due && backend::has_async_copy() && has_enough_threads(thread_);
   }
 
-  // A busy block calls this between messages for as long as it is due. The first call starts a copy, and none
+  // A busy block calls this between messages whenever it is due. It starts a copy or looks at one, and never
   // waits. If the copy has news, this returns true, and leaves it for `read` or `pass_copy_to_arbiter`.
-  [[nodiscard]] PERCH_DEVICE bool poll_while_busy(std::uint32_t now) {
-    copies_done_ = shared().copies_done;
+  [[nodiscard]] PERCH_DEVICE bool poll_while_busy() {
+    copies_done_ = copies().done;
     if (start_copy_if_none() || !thread_.warp_all(copy_of(block_).is_done(copies_done_))) return false;
-    const bool has_news = thread_.warp_any(copied_word() > latest_known());
+    if (thread_.warp_any(copied_word() > latest_known())) return true;
     thread_.sync_warp();
-    if (!has_news) retire_copy();
-    if (lane_ == 0) shared().busy_poll = {now, next_interval(has_news)};
-    return has_news;
+    retire_copy();
+    const std::uint32_t growth = shortest_interval(block_.k2k) / polls_to_double_interval;
+    if (lane_ == 0)
+      copies().busy_interval = least(copies().busy_interval + growth, longest_interval(block_.k2k));
+    return false;
   }
-  PERCH_DEVICE void pass_copy_to_arbiter() const { pass_to_arbiter(copied_word()); }
+  PERCH_DEVICE void pass_copy_to_arbiter() {
+    thread_.sync_warp();
+    pass_to_arbiter(copied_word());
+    retire_copy();
+  }
 
   // Reads the doorbell, or its copy, and moves a packet that it finds there to the slot. A load takes as long
   // as several polls of a link, so this subtracts those from `polls_left`, but leaves at least 1.
@@ -171,10 +182,12 @@ class DoorbellWatcher {
     shared().next_host_slot = cursor.slot;
     arbiter().tail = greatest(arbiter().tail, cursor.next);
     arbiter().host_recency = wire::max_host_recency;
+    note_host_message(block_);
   }
 
  private:
   static constexpr bool has_long_messages = sizes_for<Handler>.has_long_messages;
+  static constexpr std::uint32_t polls_to_double_interval = 8;  // From the shortest. It grows linearly.
 
   [[nodiscard]] PERCH_DEVICE static bool has_no_live_link(const K2kView& k2k) {
     const auto is_empty = [&](std::uint32_t link) {
@@ -184,12 +197,15 @@ class DoorbellWatcher {
            is_empty(wire::reply_link);
   }
 
-  [[nodiscard]] PERCH_DEVICE static std::uint32_t longest_interval(const K2kView& k2k) {
-    return 8 * static_cast<std::uint32_t>(k2k.params().publish_ticks);
+  [[nodiscard]] PERCH_DEVICE static bool has_enough_threads(const LaunchContext& thread) {
+    return thread.block_size() >= Packet::words;
   }
-  [[nodiscard]] PERCH_DEVICE std::uint32_t next_interval(bool has_news) const {
-    const std::uint32_t longest = longest_interval(block_.k2k);
-    return has_news ? longest / 8 : least(shared().busy_poll.interval + longest / 64, longest);
+
+  [[nodiscard]] PERCH_DEVICE static std::uint32_t shortest_interval(const K2kView& k2k) {
+    return static_cast<std::uint32_t>(k2k.params().publish_ticks);
+  }
+  [[nodiscard]] PERCH_DEVICE static std::uint32_t longest_interval(const K2kView& k2k) {
+    return 8 * shortest_interval(k2k);
   }
 
   [[nodiscard]] PERCH_DEVICE static backend::AsyncCopy copy_of(const Block<Handler>& block) {
@@ -198,6 +214,7 @@ class DoorbellWatcher {
             shared.doorbell.data(), sizeof shared.doorbell};
   }
   [[nodiscard]] PERCH_DEVICE wire::FastLoopShared& shared() const { return block_.fast_loop(); }
+  [[nodiscard]] PERCH_DEVICE wire::DoorbellCopies& copies() const { return shared().copies; }
   [[nodiscard]] PERCH_DEVICE wire::ArbiterState& arbiter() const { return block_.k2k.shared().arbiter; }
 
   // Returns the greatest value of this lane's word of the doorbell that is not news.
@@ -213,11 +230,12 @@ class DoorbellWatcher {
     thread_.sync_warp();
     if (lane_ != 0) return;
     copy_of(block_).start();
-    shared().copies_started = copies_done_ + 1;
+    copies().started = copies_done_ + 1;
+    copies().started_at = static_cast<std::uint32_t>(thread_.ticks());
   }
   // Returns whether it started one.
   PERCH_DEVICE bool start_copy_if_none() const {  // NOLINT(modernize-use-nodiscard)
-    const bool has_none = thread_.warp_all(shared().copies_started == copies_done_);
+    const bool has_none = thread_.warp_all(copies().started == copies_done_);
     if (has_none) start_copy();
     return has_none;
   }
@@ -225,7 +243,7 @@ class DoorbellWatcher {
     return shared().doorbell[Packet::word_of(lane_)];
   }
   PERCH_DEVICE void retire_copy() {
-    if (++copies_done_; lane_ == 0) shared().copies_done = copies_done_;
+    if (++copies_done_; lane_ == 0) copies().done = copies_done_;
   }
 
   PERCH_DEVICE void pass_to_arbiter(std::uint64_t word) const {

@@ -206,8 +206,8 @@ class FastLoop {
                ++unaccounted_ >= static_cast<std::uint32_t>(mode_));
     if (!thread_.warp_any(either(must_prepare, doorbell_.is_busy_poll_due(now_)))) [[likely]]
       return Event::None;
-    return thread_.warp_any(must_prepare) || doorbell_.poll_while_busy(now_) ? Event::LinkMessage
-                                                                             : Event::None;
+    if (thread_.warp_any(must_prepare) || doorbell_.poll_while_busy()) return Event::LinkMessage;
+    return Event::None;
   }
 
   // Adds the messages and the empty polls since the last call to the ArbiterState. It returns false if the

@@ -6,8 +6,7 @@
 //  1. The warp finds the slot again before each message, whose handler may send only once. So a send that is
 //     within the quota is the only user of the tx endpoint.
 //  2. The routing table does not change during an epoch, so a route stays valid after it has left the cache.
-//  3. A send that must release at system scope has no prepared slot, so a prepared send has no scope to
-//  choose.
+//  3. A send that must release at system scope gets no prepared slot, so none has a scope to choose.
 #pragma once
 
 #include "perch/detail/kernel/k2k/cached_route.hpp"

@@ -188,7 +188,7 @@ class ReceiveLoop {
     const bool is_due = clock.is_due_after(taken.count());
     if constexpr (FastLoop<Handler>::is_compiled) {
       DoorbellWatcher<Handler> doorbell(block_, rank_);
-      if (thread_.warp_any(doorbell.is_busy_poll_due(clock.now())) && doorbell.poll_while_busy(clock.now())) {
+      if (thread_.warp_any(doorbell.is_busy_poll_due(clock.now())) && doorbell.poll_while_busy()) {
         doorbell.pass_copy_to_arbiter();
         return true;
       }
