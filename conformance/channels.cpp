@@ -35,19 +35,19 @@ struct Trade {
   using List = perch::Channels<Words, Bytes, Twin, Odds, Wides>;
 
   template <class Which>
-  PERCH_DEVICE static typename Which::Value value_of(std::uint64_t block, std::uint32_t slot,
-                                                     std::uint32_t step) {
-    std::array<std::uint8_t, sizeof(typename Which::Value)> bytes{};
+  PERCH_DEVICE static typename Which::value_type value_of(std::uint64_t block, std::uint32_t slot,
+                                                          std::uint32_t step) {
+    std::array<std::uint8_t, sizeof(typename Which::value_type)> bytes{};
     const std::uint32_t seed = mixed(block, slot, step) + (std::same_as<Which, Twin> ? 77 : 0);
     for (std::uint32_t at = 0; at < bytes.size(); ++at)
       bytes[at] = static_cast<std::uint8_t>((seed >> at % 4 * 8) + at);
-    return std::bit_cast<typename Which::Value>(bytes);
+    return std::bit_cast<typename Which::value_type>(bytes);
   }
 
   // Each call makes its writers and readers anew, so they go on from those of the last step.
   template <class Which>
   PERCH_DEVICE static bool trade(const auto& ctx, std::uint32_t step) {
-    using Raw = std::array<std::uint8_t, sizeof(typename Which::Value)>;
+    using Raw = std::array<std::uint8_t, sizeof(typename Which::value_type)>;
     constexpr std::uint32_t half = Which::slots / 2;
     const std::uint32_t slot = ctx.thread_rank();
     if (slot >= half) return true;

@@ -13,7 +13,7 @@ namespace {
 using perch::YieldGuard;
 
 bool empties(const YieldGuard& guard) {
-  return eventually([&] { return guard.all_left(); });
+  return eventually([&] { return guard.all_yielded(); });
 }
 
 // ---- The yield guard ----
@@ -56,7 +56,7 @@ CASE(Yield, AGuardDoesNotWaitForAHandlerThatOverruns, "LEA-8 LEA-7") {
   kernel.send(1U);
   ASSERT_TRUE(gate.wait_until_entered());
   const YieldGuard guard{perch::Device()};
-  EXPECT_FALSE(guard.all_left());
+  EXPECT_FALSE(guard.all_yielded());
   gate.open();
   EXPECT_TRUE(empties(guard));
 }
@@ -139,7 +139,7 @@ CASE(Yield, SpawnDeactivateAndTerminateCompleteUnderAGuard, "LEA-9") {
   const auto stopped = spawn_sequencer();
   stopped.send(0U);
   EXPECT_EQ(stopped.terminate(perch::Stop::Now, long_timeout).size(), 1U);
-  EXPECT_TRUE(guard.all_left());
+  EXPECT_TRUE(guard.all_yielded());
 }
 
 CASE(Yield, RoutesChangeUnderAGuard, "LEA-9") {

@@ -97,7 +97,9 @@ YieldGuard::~YieldGuard() {
   if (!detail::is_forked_child) detail::Access::runtime(device_).residency().end_yield();
 }
 
-bool YieldGuard::all_left() const { return detail::Access::runtime(device_).residency().is_device_empty(); }
+bool YieldGuard::all_yielded() const {
+  return detail::Access::runtime(device_).residency().is_device_empty();
+}
 
 LeaveOnDemandResult set_leave_on_demand(bool on) {
   const detail::DriverUse use;

@@ -16,7 +16,7 @@ namespace perch {
 /// `Ordering::ReleaseAcquire`, the reader of a value also sees the writer's earlier stores.
 template <class T, std::uint32_t Slots, Ordering Order = Ordering::MessageOnly>
 struct Channel {
-  using Value = T;                               ///< The type that a slot holds.
+  using value_type = T;                          ///< The type that a slot holds.
   static constexpr std::uint32_t slots = Slots;  ///< The number of slots in each block.
   static constexpr Ordering ordering = Order;    ///< What a value orders besides itself.
 };

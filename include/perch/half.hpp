@@ -20,11 +20,10 @@ class BasicFloat16 {
   static_assert(ExponentBits == detail::half_exponent_bits || ExponentBits == detail::bfloat16_exponent_bits,
                 "perch: a 16-bit float is a Half or a BFloat16");
 
- public:
-  /// The vendor's type: `__half`, and `__nv_bfloat16` or `__hip_bfloat16`. To use it, include its header.
   using Native = std::conditional_t<ExponentBits == detail::half_exponent_bits, detail::backend::NativeHalf,
                                     detail::backend::NativeBFloat16>;
 
+ public:
   /// Leaves the value undefined.
   BasicFloat16() = default;
   /// Rounds to the nearest value, and a tie to the even one, alike on every backend. A number that is too
@@ -42,7 +41,8 @@ class BasicFloat16 {
   /// Returns the same number. `std::bit_cast` converts to and from the 16 bits.
   // NOLINTNEXTLINE(google-explicit-constructor)
   PERCH_HOST_DEVICE constexpr operator float() const { return detail::widen<ExponentBits>(bits_); }
-  /// Returns the same bits in the vendor's type.
+  /// Returns the same bits in the vendor's type: `__half`, and `__nv_bfloat16` or `__hip_bfloat16`. To use
+  /// it, include its header.
   [[nodiscard]] constexpr Native native() const { return std::bit_cast<Native>(bits_); }
 
  private:

@@ -26,7 +26,7 @@ class YieldGuard {
   ~YieldGuard();
 
   /// Whether no message-driven kernel is on the device now.
-  [[nodiscard]] bool all_left() const;
+  [[nodiscard]] bool all_yielded() const;
 
  private:
   Device device_;

@@ -19,7 +19,7 @@ class ChannelWriter {
   [[nodiscard]] PERCH_DEVICE explicit operator bool() const { return slot_.is_connected(); }
   /// Puts the slot's next value, and does not wait. A slot holds two values, so the one before last must have
   /// been read. Without a slot, this does nothing.
-  PERCH_DEVICE void put(const typename Which::Value& value) { slot_.put(value); }
+  PERCH_DEVICE void put(const typename Which::value_type& value) { slot_.put(value); }
 
  private:
   template <class>
@@ -44,7 +44,7 @@ class ChannelReader {
   [[nodiscard]] PERCH_DEVICE explicit operator bool() const { return slot_.is_connected(); }
   /// Waits for the slot's next value. On AMD the whole warp waits, so the value must not depend on anything
   /// that another lane has yet to do. Without a slot, this returns a value whose bytes are zero.
-  PERCH_DEVICE typename Which::Value get() { return slot_.get(); }
+  PERCH_DEVICE typename Which::value_type get() { return slot_.get(); }
 
  private:
   template <class>

@@ -42,14 +42,14 @@ constexpr bool is_later_flag(std::uint32_t found, std::uint32_t expected) {
 // The offsets within one channel's part of a region.
 template <class Which>
 struct ChannelLayout {
-  static_assert(std::derived_from<Which, Channel<typename Which::Value, Which::slots, Which::ordering>>,
+  static_assert(std::derived_from<Which, Channel<typename Which::value_type, Which::slots, Which::ordering>>,
                 "perch: each type in Channels is a perch::Channel, or a struct derived from one");
-  static_assert(std::is_trivially_copyable_v<typename Which::Value> &&
-                    sizeof(typename Which::Value) <= max_channel_value_bytes,
+  static_assert(std::is_trivially_copyable_v<typename Which::value_type> &&
+                    sizeof(typename Which::value_type) <= max_channel_value_bytes,
                 "perch: a channel's value is trivially copyable, and has at most 128 bytes");
   static_assert(Which::slots > 0, "perch: a channel has at least one slot");
 
-  using Packet = ChannelPacket<sizeof(typename Which::Value)>;
+  using Packet = ChannelPacket<sizeof(typename Which::value_type)>;
   static constexpr std::size_t array_bytes = round_up(Which::slots * Packet::stride, channel_alignment);
   // Readers poll the packets, so the counts have cache lines of their own.
   static constexpr std::size_t puts = 2 * array_bytes;

@@ -15,7 +15,7 @@ template <class Which>
 class ChannelSlot {
   using Layout = wire::ChannelLayout<Which>;
   using Packet = typename Layout::Packet;
-  using Value = typename Which::Value;
+  using Value = typename Which::value_type;
   // nvcc would assemble a value from an array of bytes one by one.
   using Part = std::conditional_t<sizeof(Value) % 4 == 0, std::uint32_t, std::byte>;
   using Parts = std::array<Part, sizeof(Value) / sizeof(Part)>;  // NOLINT(bugprone-sizeof-expression)

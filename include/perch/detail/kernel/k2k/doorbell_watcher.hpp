@@ -11,8 +11,8 @@
 //
 // A copy in flight delays a fence of the block by about 0.35 µs. So a block that is busy with its links
 // starts one at intervals, and looks at it between messages. The interval is shortest after a message from
-// the host, and grows with each copy that has no news. In the FastLoop, a block that is idle, or has had a
-// message from the host among its latest, starts the next copy as soon as the last is done.
+// the host, and grows with each such poll that finds no news. In the FastLoop, a block that is idle, or has
+// had a message from the host among its latest, starts the next copy as soon as the last is done.
 //
 // A copy can be older than what the block already knows. The control word and the tail only grow, so only a
 // greater value is new.
